@@ -1,0 +1,1 @@
+"""What is asked of a solution: simulations, error estimates and best responses."""

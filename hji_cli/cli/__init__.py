@@ -1,0 +1,1 @@
+"""The commands: configuration in, components built, nothing computed."""

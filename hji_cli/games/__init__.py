@@ -1,0 +1,1 @@
+"""What a game is, how its minimax is found, and the built-in games."""
