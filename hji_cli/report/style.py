@@ -1,0 +1,58 @@
+"""The look that all plots share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444"]
+INK = "#222222"
+STYLE: Any = {
+    "axes.edgecolor": INK,
+    "axes.formatter.limits": (-3, 5),
+    "axes.linewidth": 0.7,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.titlesize": 10,
+    "figure.dpi": 170,
+    "figure.titlesize": 11,
+    "font.size": 9,
+    "grid.color": "#E4E4E4",
+    "grid.linewidth": 0.6,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+}
+
+
+@contextmanager
+def panels(
+    path: Path,
+    rows: int = 1,
+    columns: int = 1,
+    size: tuple[float, float] = (4.2, 3.1),
+    **share: Any,
+) -> Iterator[tuple[Figure, list[Any]]]:
+    """A figure and its axes, row by row and each of `size` inches, saved to `path` at the end."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(columns * size[0], rows * size[1]), layout="constrained")
+        yield figure, list(figure.subplots(rows, columns, squeeze=False, **share).flat)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path)
+
+
+def chart(axes: Any, xlabel: str, ylabel: str = "") -> None:
+    """Dress axes that hold curves."""
+    axes.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    axes.grid()
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def literal(text: str) -> str:
+    """A user's text, kept from being typeset as a formula."""
+    return text.replace("$", r"\$")

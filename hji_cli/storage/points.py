@@ -1,0 +1,217 @@
+"""Points files: tables of (t, x), read in chunks, as spreadsheets and people write them."""
+
+import csv
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hji_cli.errors import InputError
+from hji_cli.games.equation import Equation
+
+DELIMITERS = ",;\t| "
+TITLE_LINES = 100  # the header is looked for this far down
+CHUNK_CELLS = 250_000
+ROUNDING = 1e-6  # a time printed from float32 may pass T by this share of it
+GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")  # 1,234: one and a bit, or a thousand
+
+
+@dataclass
+class Points:
+    """t (n,) and x (n, d) like the equation in device and dtype; `reference` (n,) likewise."""
+
+    t: Tensor
+    x: Tensor
+    reference: Tensor | None
+
+
+@dataclass
+class Chunk(Points):
+    """Consecutive points, with each one's cells and its line in the file."""
+
+    rows: list[list[str]]
+    lines: list[int]
+
+
+def read_points(path: str | Path, equation: Equation) -> Points:
+    """Every point of a file."""
+    chunks = [(c.t, c.x, c.reference) for c in PointsFile(path, equation).chunks()]
+    t, x, references = zip(*chunks, strict=True)
+    reference = None if references[0] is None else torch.cat(references)
+    return Points(torch.cat(t), torch.cat(x), reference)
+
+
+class PointsFile:
+    """A table with columns t, the states and perhaps `reference`, among any others."""
+
+    def __init__(self, path: str | Path, equation: Equation):
+        self.path, self.equation = Path(path).expanduser(), equation
+        self.header_line, self.delimiter, self.header = self._find_header()
+        self.columns = self._find_columns()  # of t, each state, and the reference if any
+        self.has_reference = len(self.columns) > 1 + equation.d
+        self._marks: dict[str, str] = {}  # each decimal mark met, and where
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The points in order, a few megabytes at a time."""
+        records, size = self._records(), max(1, CHUNK_CELLS // len(self.header))
+        batch = list(islice(records, size))
+        if not batch:
+            self._refuse(self.header_line, "there are no points below this header")
+        while batch:
+            yield self._parse([line for line, _ in batch], [row for _, row in batch])
+            batch = list(islice(records, size))
+
+    def _refuse(self, line: int, cause: str) -> NoReturn:
+        raise InputError(f"{self.path}, line {line}: {cause}")
+
+    def _open(self) -> TextIO:
+        try:  # surrogateescape carries text in a legacy encoding through, byte for byte
+            return self.path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
+        except OSError as error:
+            raise InputError(f"cannot read points file {self.path}: {error.strerror}") from None
+
+    def _find_header(self) -> tuple[int, str, list[str]]:
+        """The line and the delimiter that give the most of the wanted names."""
+        states = self.equation.game.state_names
+        wanted = {"t", "time", *map(_folded, states), *(f"x{i}" for i in range(len(states)))}
+        best, most = (0, "", [""]), 0
+        with self._open() as file:
+            for number in range(1, TITLE_LINES + 1):
+                line = file.readline(csv.field_size_limit())
+                for delimiter in DELIMITERS:
+                    cells = next(_reader([line], delimiter, strict=False), [])
+                    found = len(wanted.intersection(map(_folded, cells)))
+                    if found > most:
+                        best, most = (number, delimiter, cells), found
+                if most > len(states) and best[1] != " ":  # words of a title may match too
+                    break
+        if not most:
+            names = ", ".join(["t", *states[:3], *["…"] * (len(states) > 3)])
+            raise InputError(f"{self.path}: no header with {names}; it must be CSV text in UTF-8")
+        number, delimiter, cells = best
+        return number, delimiter, cells[1:] if cells[0] == "#" and delimiter == " " else cells
+
+    def _find_columns(self) -> list[int]:
+        states = self.equation.game.state_names
+        numbered = [f"x{i}" for i in range(len(states))]
+        # Exact spellings first: a state may be called T, or v beside V.
+        exact, loose = defaultdict(list), defaultdict(list)
+        for column, cell in enumerate(self.header):
+            exact[cell.strip()].append(column)
+            if cell.strip() not in ("t", *states):
+                loose[_folded(cell)].append(column)
+
+        def find(name: str) -> int | None:
+            columns = exact[name] or loose[_folded(name)]
+            if len(columns) > 1:
+                self._refuse(self.header_line, f"{len(columns)} columns are called {name}")
+            return columns[0] if columns else None
+
+        def either(name: str, alias: str) -> int:
+            column = find(name)
+            if column is None and alias not in states:
+                column = find(alias)
+            if column is None:
+                wanted = name if alias in (name, "time", *states) else f"{name} (or {alias})"
+                found = ", ".join(map(repr, self.header[:12]))
+                self._refuse(self.header_line, f"no column {wanted} among {found}")
+            return column
+
+        columns = [either("t", "time"), *map(either, states, numbered)]
+        surplus = f"x{len(states)}"
+        if states == numbered and find(surplus) is not None:
+            cause = f"there is a column {surplus}, but the game's last state is {states[-1]}"
+            self._refuse(self.header_line, f"{cause}; if it is no state, rename it")
+        reference = find("reference")
+        return columns if reference is None or reference in columns else [*columns, reference]
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not blank, as wide as the header, with the line it starts on."""
+        width = len(self.header)
+        with self._open() as file:
+            reader = _reader(islice(file, self.header_line, None), self.delimiter, strict=True)
+            line = self.header_line + 1
+            try:
+                for row in reader:
+                    if "".join(row).strip():
+                        if len(row) > width and "".join(row[width:]).strip():
+                            cause = f"{len(row)} cells under a header of {width}"
+                            self._refuse(line, f"{cause}; quote cells that hold {self.delimiter!r}")
+                        yield line, row if len(row) == width else (row + [""] * width)[:width]
+                    line = self.header_line + reader.line_num + 1
+            except csv.Error as error:
+                self._refuse(line, f"a quoted cell does not end properly ({error})")
+
+    def _parse(self, lines: list[int], rows: list[list[str]]) -> Chunk:
+        cells = [row[column] for row in rows for column in self.columns]
+        text = "".join(cells)
+        self._check_marks(lines, cells, text)
+        if "," in text or "−" in text:
+            for row in rows:
+                for column in self.columns:
+                    row[column] = row[column].replace(",", ".").replace("−", "-")
+        try:
+            numbers = np.array([row[c] for row in rows for c in self.columns], dtype=np.float64)
+        except ValueError:
+            numbers = np.array([_number(row[c]) for row in rows for c in self.columns])
+        equation = self.equation
+        table = torch.from_numpy(numbers).view(len(rows), -1).to(equation.device, equation.dtype)
+        for index in (~table.isfinite()).flatten().nonzero()[:1, 0].tolist():
+            cell = cells[index].strip()
+            cause = f"is {cell[:40]!r}, not a finite number" if cell else "is empty"
+            self._refuse_cell(lines, index, cause)
+        t = table[:, 0]
+        for row_index in ((t < 0) | (t > equation.T * (1 + ROUNDING))).nonzero()[:1, 0].tolist():
+            index = row_index * len(self.columns)
+            self._refuse_cell(
+                lines, index, f"is {cells[index].strip()}, outside [0, {equation.T:g}]"
+            )
+        reference = table[:, -1] if self.has_reference else None
+        return Chunk(t.clamp(max=equation.T), table[:, 1 : 1 + equation.d], reference, rows, lines)
+
+    def _check_marks(self, lines: list[int], cells: list[str], text: str) -> None:
+        """Refuse a comma or a point that might group thousands."""
+        for mark in ".,":
+            if mark in text and mark not in self._marks:
+                marked = [i for i, cell in enumerate(cells) if mark in cell]
+                index, cell = marked[0], cells[marked[0]].strip()
+                if math.isnan(_number(cell.replace(",", ".").replace("−", "-"))):
+                    self._refuse_cell(lines, index, f"is {cell[:40]!r}, not a plain number")
+                if self._marks:
+                    cause = f"is {cell}, but {self._marks.popitem()[1]}"
+                    self._refuse_cell(lines, index, f"{cause}; keep to one decimal mark")
+                if self.delimiter != ";" and all(GROUPED.fullmatch(cells[i]) for i in marked):
+                    choices = f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
+                    self._refuse_cell(
+                        lines, index, f"is {cell}, which is ambiguous; write {choices}"
+                    )
+                self._marks[mark] = f"line {lines[index // len(self.columns)]} has {cell}"
+
+    def _refuse_cell(self, lines: list[int], index: int, cause: str) -> NoReturn:
+        """`index` counts the numeric cells, row by row."""
+        row, column = divmod(index, len(self.columns))
+        self._refuse(lines[row], f"{self.header[self.columns[column]].strip()} {cause}")
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter == " ", strict=strict)
+
+
+def _folded(name: str) -> str:
+    """A column's name without what people vary: case, spaces, underscores, quotes, a leading #."""
+    return re.sub(r"[\s_\"'#]", "", name).casefold()
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return math.nan
