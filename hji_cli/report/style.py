@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
@@ -32,18 +33,20 @@ STYLE: Any = {
 
 @contextmanager
 def panels(
-    path: Path,
+    path: Path | None,
     rows: int = 1,
     columns: int = 1,
     size: tuple[float, float] = (4.2, 3.1),
     **share: Any,
-) -> Iterator[tuple[Figure, list[Any]]]:
+) -> Iterator[tuple[Any, list[Any]]]:
     """A figure and its axes, row by row and each of `size` inches, saved to `path` at the end."""
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(columns * size[0], rows * size[1]), layout="constrained")
+        FigureCanvasAgg(figure)
         yield figure, list(figure.subplots(rows, columns, squeeze=False, **share).flat)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(path)
 
 
 def chart(axes: Any, xlabel: str, ylabel: str = "") -> None:

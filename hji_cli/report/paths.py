@@ -1,0 +1,156 @@
+"""Closed-loop paths: over the scene they move in, state by state, and as an animation."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from PIL import Image
+from torch import Tensor
+
+from hji_cli.analysis.simulate import Paths
+from hji_cli.games.equation import Equation
+from hji_cli.games.game import Slice
+from hji_cli.report.planes import Plane
+from hji_cli.report.style import COLOURS, INK, chart, literal, panels
+
+HEAT = LinearSegmentedColormap.from_list("heat", ["#FFFFFF", "#FDE3BD", "#F5A25D", "#C9432F"])
+PATH, TARGET, OBSTACLE = "#0B4F8A", COLOURS[2], "#C9432F"
+MOST_PATHS, MOST_STATES, FRAMES = 60, 6, 26
+
+
+class Scene:
+    """What paths in a plane steer by: a tube's sets, or else the two costs."""
+
+    def __init__(self, equation: Equation, plane: Slice, paths: Paths):
+        self.equation, self.plane = equation, Plane(equation, plane)
+        self.t = paths.t[:, :MOST_PATHS].cpu().numpy()
+        x = paths.x[:, :MOST_PATHS]
+        self.s = self.plane.project(x)  # (nodes, n, 2)
+        self.wraps = _wraps(equation, x)[..., (self.plane.directions != 0).any(0).cpu()].any(2)
+        self.actions = paths.a[:1, 0], paths.b[:1, 0]
+        costs = np.array([self._cost(t)[2] for t in np.linspace(0, equation.T, 5)])
+        self.highest_cost = 0.0 if equation.is_tube else float(np.nan_to_num(costs).max())
+
+    def _cost(self, t: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """c under fixed actions, above its least: the part that depends on the state."""
+
+        def cost(t: Tensor, x: Tensor) -> Tensor:
+            c = self.equation.running_cost(t, x, *(a.expand(len(x), -1) for a in self.actions))
+            return c - c.min()
+
+        return self.plane.sample(cost, t)
+
+    def draw(self, axes: Any, t: float) -> list[Any]:
+        """The scene at time t and the paths until then. Returns the legend's entries."""
+        legend = self._draw_sets(axes, t) if self.equation.is_tube else self._draw_costs(axes, t)
+        reached = self.t <= t + 1e-6 * self.equation.T
+        segments = np.stack([self.s[:-1], self.s[1:]], 2)[reached[1:] & ~self.wraps]
+        axes.add_collection(LineCollection(list(segments), colors=PATH, lw=1.1, capstyle="round"))
+        started = reached[0].nonzero()[0]
+        heads = self.s[reached.sum(0)[started] - 1, started]
+        axes.scatter(*self.s[0].T, s=9, c="white", edgecolors=PATH, linewidths=0.7, zorder=3)
+        axes.scatter(*heads.T, s=22, c=PATH, edgecolors="white", linewidths=0.6, zorder=4)
+        self.plane.dress(axes, t)
+        start = Line2D([], [], ls="", marker="o", ms=3.5, mfc="white", mec=PATH, label="start")
+        return [start, Line2D([], [], color=PATH, marker="o", ms=4, label="path so far"), *legend]
+
+    def _draw_costs(self, axes: Any, t: float) -> list[Any]:
+        legend: list[Any] = []
+        if self.highest_cost > 0:
+            levels = np.linspace(0, self.highest_cost, 16)
+            axes.contourf(*self._cost(t), levels, cmap=HEAT, extend="max")
+            legend.append(Patch(color=HEAT(0.75), label="running cost"))
+        u, v, g = self.plane.sample(lambda _, x: self.equation.terminal(x), t)
+        least = np.unravel_index(g.argmin(), g.shape)
+        if (g == g.min()).sum() <= 4:  # a valley or a plateau is no goal
+            style = {"ms": 12, "mfc": TARGET, "mec": "white", "mew": 0.6, "zorder": 5}
+            legend += axes.plot(u[least], v[least], "*", label="least terminal cost", **style)
+        return legend
+
+    def _draw_sets(self, axes: Any, t: float) -> list[Any]:
+        def upper(t: Tensor, x: Tensor) -> Any:
+            return self.equation.bounds(t, x)[1]
+
+        def minus_lower(t: Tensor, x: Tensor) -> Any:
+            lower = self.equation.bounds(t, x)[0]
+            return torch.ones_like(t) if lower is None else -lower
+
+        sets = [("target", TARGET, upper), ("obstacle", OBSTACLE, minus_lower)]
+        if not self.equation.control_minimises:
+            sets = [("obstacle", OBSTACLE, upper)]
+        legend = []
+        for name, colour, function in sets:
+            u, v, level = self.plane.sample(function, t)
+            if level.min() < 0:
+                axes.contourf(u, v, level, [level.min(), 0], colors=[colour], alpha=0.3)
+                axes.contour(u, v, level, [0], colors=[colour], linewidths=1)
+                legend.append(Patch(fc=(colour, 0.3), ec=colour, label=name))
+        return legend
+
+
+def plot_scene(path: Path, equation: Equation, plane: Slice, paths: Paths) -> Path:
+    """Snapshots of the paths, projected on a plane."""
+    scene = Scene(equation, plane, paths)
+    with panels(path, 1, 4, (2.6, 3.15), sharey=True) as (figure, all_axes):
+        for axes, t in zip(all_axes, np.linspace(scene.t.min(), equation.T, 5)[1:], strict=True):
+            legend = scene.draw(axes, t)
+        figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), fontsize=9)
+    return path
+
+
+def plot_states(path: Path, equation: Equation, paths: Paths) -> Path:
+    """The first states, and the first control, against time."""
+    shown = min(equation.d, MOST_STATES)
+    rows, columns = (1, shown + 1) if shown < 4 else (2, (shown + 2) // 2)
+    with panels(path, rows, columns, (2.9, 2.4)) as (_, all_axes):
+        _draw_states(all_axes, equation, paths, equation.T)
+        all_axes[shown].plot(paths.t[:, :7].cpu(), paths.a[:, :7, 0].cpu(), lw=1)
+        chart(all_axes[shown], "t", "control a0")
+        for axes in all_axes[shown + 1 :]:
+            axes.remove()
+    return path
+
+
+def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -> Path:
+    """A GIF of the paths in a plane or, without one, of the first state against time."""
+    scene = Scene(equation, plane, paths) if plane else None
+    frames = []
+    with panels(None, size=(4.4, 4.6)) as (figure, (axes,)):
+        figure.set_dpi(110)
+        for t in np.linspace(paths.t.min().item(), equation.T, FRAMES):
+            axes.clear()
+            if scene:
+                legend = scene.draw(axes, t)
+                if not frames:
+                    figure.legend(handles=legend, loc="outside lower center", ncols=2)
+                axes.set_title(f"t = {t:#.3g}")
+            else:
+                _draw_states([axes], equation, paths, t)
+            figure.canvas.draw()
+            figure.set_layout_engine("none")  # so that the axes hold still
+            frames.append(Image.fromarray(np.array(figure.canvas.buffer_rgba())).convert("RGB"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    durations = [100] * (FRAMES - 1) + [1200]
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return path
+
+
+def _draw_states(all_axes: list[Any], equation: Equation, paths: Paths, until: float) -> None:
+    t, x = paths.t[:, :7].cpu().numpy(), paths.x[:, :7, :MOST_STATES].cpu().numpy().copy()
+    x[1:][_wraps(equation, paths.x[:, :7])[..., :MOST_STATES]] = np.nan
+    names = equation.game.state_names
+    for axes, name, state in zip(all_axes, names, x.transpose(2, 0, 1), strict=False):
+        axes.plot(t, state, color=INK, alpha=0)  # fixes the limits, whatever `until` is
+        axes.plot(t, np.where(t <= until * (1 + 1e-6), state, np.nan), lw=1)
+        chart(axes, "t", literal(name))
+
+
+def _wraps(equation: Equation, x: Tensor) -> np.ndarray:
+    """Which steps of x (nodes, n, d) take an angle across its seam, (nodes − 1, n, d)."""
+    periodic = np.isin(np.arange(equation.d), equation.game.periodic)
+    return (x.diff(dim=0).abs() > equation.domain.half_width).cpu().numpy() & periodic
