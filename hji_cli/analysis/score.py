@@ -1,0 +1,33 @@
+"""The error of a value against a reference, in the three measures that reports give."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Score:
+    relative: float  # ‖value − reference‖₂ / ‖reference‖₂
+    largest: float  # max |value − reference|
+    over_spread: float  # ‖value − reference‖₂ / ‖reference − its mean‖₂
+
+    def __str__(self) -> str:
+        return (
+            f"relative L2 {self.relative:.2e}, largest absolute error {self.largest:.2e}, "
+            f"{self.over_spread:.2e} of the value's spread"
+        )
+
+    @classmethod
+    def of(cls, mean_square: Tensor, largest: Tensor, reference: Tensor) -> "Score":
+        """From the error's mean square () and largest size (), and the values (n,) it is on."""
+        reference = reference.double()
+        sizes = torch.stack([reference.square().mean(), reference.var(correction=0)])
+        ratios = (mean_square / sizes).sqrt().where(mean_square != 0, 0)  # 0/0 is no error
+        return cls(ratios[0].item(), largest.item(), ratios[1].item())
+
+
+def score(value: Tensor, reference: Tensor) -> Score:
+    """Compare (n,) with (n,). A ratio is infinite where the reference is zero, or constant."""
+    error = value.double() - reference.to(value.device, torch.float64)
+    return Score.of(error.square().mean(), error.abs().max(), reference.to(value.device))
