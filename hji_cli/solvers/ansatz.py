@@ -1,0 +1,146 @@
+"""How the value is built round a network: v = μ + w(t)·(g(x) − μ) + u(t)·N(features(t, x))."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from hji_cli.games.equation import Equation
+
+# The share of the horizon over which a creased g hands over to the network.
+FADE = 0.05
+
+
+@dataclass(frozen=True)
+class Scales:
+    """A game's own sizes, in its own units."""
+
+    centre: list[float]  # of the states that paths visit
+    radius: list[float]
+    g_mean: float  # μ
+    g_spread: float
+    rate: float  # the size of (v − g)/T
+
+
+@dataclass(frozen=True)
+class Form:
+    """The choices that fix the ansatz, as plain data.
+
+    hard: w = 1 and u ∝ T − t.  soft: w = 0, and a penalty asks for v(T) = g.
+    fading: hard at T, but w soon falls to 0. A crease of g would otherwise stay in v for all time,
+    where no collocation point can see it.
+    """
+
+    terminal: Literal["hard", "soft", "fading"]
+    scales: Scales
+    blocks: list[list[int]]  # the states that each block of the network sees
+    reads_g: bool  # whether g(x) is a feature
+
+
+class Ansatz:
+    """Each block's features are t, its scaled states (an angle as cos, then sin), and perhaps g."""
+
+    def __init__(self, equation: Equation, form: Form):
+        self.form, self.T, self.d = form, equation.T, equation.d
+        like = equation.domain.lower
+        centre, radius = like.new_tensor(form.scales.centre), like.new_tensor(form.scales.radius)
+        angles = torch.zeros_like(like, dtype=torch.bool)
+        angles[equation.game.periodic] = True
+        radius = radius.where(~angles, equation.domain.half_width / math.pi)
+        size = max(map(len, form.blocks))
+        padded = [[*block, *[-1] * (size - len(block))] for block in form.blocks]
+        self.index = torch.tensor(padded, device=like.device)
+        self.whole = form.blocks == [list(range(self.d))]
+        self.centre, self.stretch = centre[self.index], (self.index >= 0) / radius[self.index]
+        self.index = self.index.clamp_min(0)
+        self.angles = angles[self.index]
+        self.sines: list[int] = self.angles.any(0).nonzero()[:, 0].tolist()
+        self.features = 1 + size + len(self.sines) + form.reads_g
+
+    def weights(self, t: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """w and u, each (n,) or a number."""
+        if self.form.terminal == "hard":
+            return 1.0, (self.T - t) * self.form.scales.rate
+        w = 0.0 if self.form.terminal == "soft" else self._nearness(t) ** 2
+        return w, (1 - w) * self._size
+
+    def weight_rates(self, t: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """dw/dt and du/dt."""
+        if self.form.terminal == "hard":
+            return 0.0, -self.form.scales.rate
+        rate = 0.0 if self.form.terminal == "soft" else 2 * self._nearness(t) / (FADE * self.T)
+        return rate, -rate * self._size
+
+    def value(self, t: Tensor, g: Tensor, output: Tensor | float) -> Tensor:
+        """v, (n,), from the network's output."""
+        w, u = self.weights(t)
+        return w * g + u * output + (1 - w) * self.form.scales.g_mean
+
+    def encode(self, t: Tensor, x: Tensor, g: Tensor) -> Tensor:
+        """The features, (n, blocks, F)."""
+        y = self._scaled(x)
+        if self.sines:
+            y = self._with_angles(y, y.cos(), y.sin())
+        return self._join(t * (2 / self.T) - 1, y, g - self.form.scales.g_mean)
+
+    def gradient(self, t: Tensor, x: Tensor, dg: Tensor, by_features: Tensor) -> Tensor:
+        """∇v, (n, d), from ∂N/∂features (n, blocks, F)."""
+        size = self.index.shape[1]
+        by_y = by_features[..., 1 : 1 + size]
+        if self.sines:
+            y = self._scaled(x)
+            by_sine = torch.zeros_like(by_y)
+            by_sine[..., self.sines] = by_features[..., 1 + size : 1 + size + len(self.sines)]
+            by_y = by_y.where(~self.angles, by_sine * y.cos() - by_y * y.sin())
+        by_x = (by_y * self.stretch).flatten(1)
+        if not self.whole:
+            by_x = torch.zeros_like(x).index_put_(
+                (torch.arange(x.shape[0], device=x.device)[:, None], self.index.flatten()),
+                by_x,
+                accumulate=True,
+            )
+        if self.form.reads_g:
+            by_x = by_x + by_features[:, 0, -1:] / self.form.scales.g_spread * dg
+        w, u = (s[:, None] if isinstance(s, Tensor) else s for s in self.weights(t))
+        return w * dg + u * by_x
+
+    def jet(self, t: Tensor, x: Tensor, moves: Tensor, g_jet: Tensor) -> Tensor:
+        """The features' jet, (n, blocks, 2 + k, F).
+
+        `moves` (n, 1 + k, d) is the drift and then the noise's directions; `g_jet` is (n, 2 + k).
+        """
+        dy = self._per_block(moves) * self.stretch
+        if self.sines:
+            y = self._scaled(x)[:, None]
+            spread = torch.zeros_like(dy)
+            spread[:, 0] = dy[:, 1:].square().sum(1) / 2
+            cos, sin = y.cos(), y.sin()
+            dy = self._with_angles(dy, -sin * dy - cos * spread, cos * dy - sin * spread)
+        dt = torch.zeros_like(g_jet[:, 1:])
+        dt[:, 0] = 2 / self.T
+        rows = [self.encode(t, x, g_jet[:, 0])[:, None], self._join(dt, dy, g_jet[:, 1:])]
+        return torch.cat([part.transpose(1, 2) for part in rows], 2)
+
+    @property
+    def _size(self) -> float:
+        return self.form.scales.g_spread + self.form.scales.rate * self.T
+
+    def _nearness(self, t: Tensor) -> Tensor:
+        return (1 - (self.T - t) / (FADE * self.T)).clamp_min(0)
+
+    def _per_block(self, x: Tensor) -> Tensor:
+        return x[..., None, :] if self.whole else x[..., self.index]
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return (self._per_block(x) - self.centre) * self.stretch
+
+    def _with_angles(self, y: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        return torch.cat([cos.where(self.angles, y), (sin * self.angles)[..., self.sines]], -1)
+
+    def _join(self, time: Tensor, y: Tensor, g: Tensor) -> Tensor:
+        parts = [time[..., None, None].expand(*y.shape[:-1], 1), y]
+        if self.form.reads_g:
+            parts.append(g[..., None, None] / self.form.scales.g_spread)
+        return torch.cat(parts, -1)

@@ -1,0 +1,88 @@
+"""The linear equation of one policy iteration, as tensors that no longer mention the game."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hji_cli.solvers.neural import Greedy, NetworkSolution
+from hji_cli.solvers.noise import Noise
+from hji_cli.solvers.terminal import terminal_curvature
+
+TERMINAL_EVERY = 8  # under the soft condition, one point in this many is moved to t = T
+UNBOUNDED = 1e30
+
+
+class System(NamedTuple):
+    """At each point, the residual max(min(αN + β·generator(N) + γ, upper − κN), lower − κN)."""
+
+    jet: Tensor  # of the features, (n, blocks, 2 + k, F)
+    coefficients: Tensor  # α, β, γ, κ, lower, upper, each times the point's weight: (n, 6)
+
+    def rows(self, index: slice) -> "System":
+        return System(self.jet[index], self.coefficients[index])
+
+
+def residual_and_slopes(output: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+    """The residual (n,) of the network's output (n, 2), and its derivative by that (n, 2)."""
+    alpha, beta, gamma, kappa, lower, upper = coefficients.unbind(1)
+    free = alpha * output[:, 0] + beta * output[:, 1] + gamma
+    residual = free.minimum(upper - kappa * output[:, 0]).maximum(lower - kappa * output[:, 0])
+    is_free = residual == free
+    return residual, torch.stack([alpha.where(is_free, -kappa), beta * is_free], 1)
+
+
+class Pool:
+    """A policy iteration's points, with all that depends on neither weights nor policies."""
+
+    def __init__(
+        self,
+        solution: NetworkSolution,
+        points: Greedy,
+        viscosity: Tensor | None,
+        probes: tuple[int, int],
+        robust: bool,
+        generator: torch.Generator,
+    ):
+        """`probes` is the number of noise directions in a step, and in the correction to them."""
+        equation = solution.equation
+        self.soft, self.robust = solution.ansatz.form.terminal == "soft", robust
+        self.at_end = torch.zeros_like(points.t, dtype=torch.bool)
+        self.at_end[::TERMINAL_EVERY] = self.soft
+        self.points = points._replace(t=points.t.masked_fill(self.at_end, equation.T))
+        noise = Noise.of(equation, points.t, points.x, viscosity)
+        self.directions = noise.directions(probes[0], generator)
+        self.curvature = terminal_curvature(equation, points.x, self.directions)
+        self.bounds = equation.bounds(self.points.t, points.x)
+        self.correction = torch.zeros_like(points.t)
+        if probes[0] < min(noise.columns, probes[1]):
+            # Few directions give a noisy second-order term, and training on noise smears shocks.
+            # Their error under the present weights is frozen with the policies, and taken out.
+            few = solution.apply(*solution.linearise(points, self.directions, self.curvature))
+            many = solution.linear_residual(points, probes[1], generator, viscosity)
+            self.correction = many - few
+
+    def system(
+        self, solution: NetworkSolution, rows: slice, points: Greedy
+    ) -> tuple[System, Tensor]:
+        """The equation at those rows under the policies in `points`, and each row's weight."""
+        ansatz, T = solution.ansatz, solution.equation.T
+        jet, coefficients = solution.linearise(points, self.directions[rows], self.curvature[rows])
+        alpha, beta, gamma = coefficients.unbind(1)
+        gamma = gamma + self.correction[rows]
+        weight = torch.ones_like(alpha)
+        if self.robust:
+            weight = 1 / (ansatz.form.scales.rate + (points.f * points.p).abs().sum(1))
+        # v = base + u·N, and a gap in v counts as a residual once it is divided by a time.
+        base, u = ansatz.value(points.t, points.g, 0.0), beta
+        if self.soft:
+            end, time = self.at_end[rows], T / TERMINAL_EVERY
+            alpha, beta = alpha.where(~end, -u / time), beta * ~end
+            gamma = gamma.where(~end, (points.g - base) / time)
+        time = 1.02 * T - points.t
+        gaps = [
+            torch.full_like(u, free) if bound is None else (bound[rows] - base) / time * weight
+            for bound, free in zip(self.bounds, (-UNBOUNDED, UNBOUNDED), strict=True)
+        ]
+        weighted = [term * weight for term in (alpha, beta, gamma, u / time)]
+        return System(jet, torch.stack([*weighted, *gaps], 1)), weight

@@ -1,0 +1,81 @@
+"""Where the equation is enforced: along the current policies' paths, or uniformly in a box."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from hji_cli.games.equation import Equation
+from hji_cli.solvers.neural import Greedy
+from hji_cli.solvers.paths import euler_step
+
+Improve = Callable[[Tensor, Tensor], Greedy]
+
+PATH_STEPS = 24
+PADDING = 1.1  # starts lie in the domain enlarged by this
+LATE_SHARE = 0.3  # of the paths start after t = 0, since paths bunch up and leave the domain thin
+SLICE_SHARE = 0.1  # of the paths start on the game's slices
+CENTRE_SHARE = 0.4  # in high dimension, of the starts are drawn towards the centre
+WANDER = 0.4  # the most that added noise moves a path over the horizon, in half-widths
+REACH = 50.0  # no path goes further from the centre, in half-widths
+
+
+def uniform(
+    equation: Equation, improve: Improve, n: int, generator: torch.Generator, scale: float
+) -> Greedy:
+    """n points, uniform in time and in the domain enlarged by `scale`."""
+    domain = equation.domain
+    x = domain.centre + scale * (domain.sample(n, generator) - domain.centre)
+    return improve(equation.T * _uniform(x, generator), equation.wrap(x))
+
+
+def rollout(equation: Equation, improve: Improve, n: int, generator: torch.Generator) -> Greedy:
+    """About n states of closed-loop paths, which are noisier than the game's own."""
+    domain, T = equation.domain, equation.T
+    paths = math.ceil(n / (PATH_STEPS * (1 - LATE_SHARE / 2)))
+    waiting = starts(equation, paths, generator)
+    dt = T / (PATH_STEPS - 0.5)
+    # Each path has its own clock, so that all times are met, and its own amount of noise.
+    phase = dt * (_uniform(waiting, generator) - 0.5)
+    added = WANDER / math.sqrt(T) * _uniform(waiting, generator)[:, None] * domain.half_width
+    x, visited = waiting[:0], []
+    for step in range(PATH_STEPS):
+        running = math.ceil(paths * (1 - LATE_SHARE * (1 - step / (PATH_STEPS - 1))))
+        x = torch.cat([x, waiting[len(x) : running]])
+        t = (step * dt + phase[:running]).clamp(0, T)
+        points = improve(t, x)
+        visited.append(points)
+        x = _tamed(
+            equation, x, euler_step(equation, t, x, points.f, dt, generator, added[:running])
+        )
+    return Greedy(*map(torch.cat, zip(*visited, strict=True)))
+
+
+def starts(equation: Equation, n: int, generator: torch.Generator) -> Tensor:
+    """n states in the padded domain, some on its slices and some near its centre."""
+    domain, slices = equation.domain, equation.game.slices
+    offset = domain.sample(n, generator) - domain.centre
+    # A uniform point of many dimensions is never near the centre.
+    shrunk = _uniform(offset, generator) < CENTRE_SHARE * max(0.0, 1 - 3 / equation.d)
+    offset *= _uniform(offset, generator).where(shrunk, 1.0)[:, None]
+    choice = (_uniform(offset, generator) * len(slices) / SLICE_SHARE).long()
+    for index, plane in enumerate(slices):
+        extent = plane.extent(domain)
+        s = torch.stack([_uniform(offset, generator) for _ in range(2)], 1)
+        on_plane = plane.states(domain, extent.lower.to(s) + 2 * s * extent.half_width.to(s))
+        offset = (on_plane - domain.centre).where((choice == index)[:, None], offset)
+    return equation.wrap(domain.centre + PADDING * offset)
+
+
+def _tamed(equation: Equation, x: Tensor, moved: Tensor) -> Tensor:
+    """Keep paths finite under early policies, and under drifts too fast for the step."""
+    centre, half_width = equation.domain.centre, equation.domain.half_width
+    stride = 2 * half_width + 0.3 * (x - centre).abs()
+    moved = moved.where(moved.isfinite(), centre).clamp(x - stride, x + stride)
+    return moved.clamp(centre - REACH * half_width, centre + REACH * half_width)
+
+
+def _uniform(like: Tensor, generator: torch.Generator) -> Tensor:
+    """One number in [0, 1) for each row."""
+    return like.new_empty(len(like)).uniform_(generator=generator)
