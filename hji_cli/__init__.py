@@ -8,8 +8,13 @@ _MODULES = {
     "Ball": "games.sets",
     "Block": "games.game",
     "Box": "games.sets",
+    "Finite": "games.sets",
     "Game": "games.game",
+    "GridAxis": "games.grid_axis",
     "InputError": "errors",
+    "Polytope": "games.sets",
+    "Product": "games.sets",
+    "Reals": "games.sets",
     "Slice": "games.game",
 }
 __all__ = list(_MODULES)

@@ -2,11 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from hji_cli.games.sets import ActionSet, Box
+from hji_cli.games.grid_axis import GridAxis
+from hji_cli.games.parameters import positive
+from hji_cli.games.sets import ActionSet, Box, Product
 
 
 @dataclass
@@ -22,7 +25,7 @@ class Slice:
         """The origin (d,) and the directions (2, d), like the domain in dtype and device."""
         like = domain.lower
         directions = like.new_zeros(2, domain.dim)
-        origin = domain.centre if self.origin is None else like.new_tensor(self.origin)
+        origin = domain.centre.clone() if self.origin is None else like.new_tensor(self.origin)
         for row, axis in zip(directions, (self.u, self.v), strict=True):
             if isinstance(axis, int):
                 row[axis], origin[axis] = 1, 0  # so that s is the state itself
@@ -68,11 +71,13 @@ class Game:
         disturbance: ActionSet | None = None,
         state_names: Sequence[str] | None = None,
         periodic: Sequence[int] = (),
+        order: Literal["control_first", "disturbance_first"] = "control_first",
         slices: Sequence[Slice] = (),
         blocks: Sequence[Block | Sequence[int]] = (),
     ):
-        self.domain, self.horizon = domain, float(horizon)
-        self.control, self.disturbance = control, disturbance
+        self.domain, self.horizon = domain, positive("horizon", horizon)
+        self.control, self.order = control, order
+        self.disturbance = Product() if disturbance is None else disturbance
         self.state_names = list(state_names or (f"x{i}" for i in range(domain.dim)))
         self.periodic, self.slices = list(periodic), list(slices)
         self.blocks = [b if isinstance(b, Block) else Block(b) for b in blocks]
@@ -93,6 +98,23 @@ class Game:
         """g, (n,)."""
         raise NotImplementedError
 
+    def target(self, t: Tensor, x: Tensor) -> Tensor:
+        """ℓ, (n,), negative in the set to reach. It makes the game a tube, without costs."""
+        raise NotImplementedError
+
+    def obstacle(self, t: Tensor, x: Tensor) -> Tensor:
+        """h, (n,), negative in the set to avoid. It makes the game a tube, without costs."""
+        raise NotImplementedError
+
     def minimax(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
         """Optional closed form of the optimal actions (a, b) at the gradient p (n, d)."""
         raise NotImplementedError
+
+    def grid_axes(self) -> Sequence[GridAxis]:
+        """Optional frame and stretching for method=grid, one axis for each state."""
+        return ()
+
+
+def defines(game: Game, method: str) -> bool:
+    """Whether the game has its own version of one of `Game`'s methods."""
+    return getattr(getattr(game, method), "__func__", None) is not getattr(Game, method)

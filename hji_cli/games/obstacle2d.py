@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.games.game import Game
+from hji_cli.games.parameters import Matrix, array, noise, number, positive
 from hji_cli.games.sets import Ball, Box
 
 
@@ -18,20 +19,21 @@ class Obstacle2D(Game):
         lambda2: float = 100.0,
         lambda3: float = 10.0,
         epsilon: float = 0.3,
-        sigma: float | Sequence[Sequence[float]] = 0.1,
+        sigma: float | Matrix = 0.1,
         goal: Sequence[float] = (0.9, 0.9),
         T: float = 1.0,
     ):
         super().__init__(
             domain=Box([-1.0, -1.0], [1.0, 1.0]),
-            horizon=T,
+            horizon=positive("problem.T", T),
             control=Ball(2),
-            disturbance=Ball(2, radius=delta),
+            disturbance=Ball(2, radius=number("problem.delta", delta, lowest=0)),
         )
-        self.delta, self.epsilon = delta, epsilon
-        self.lambda1, self.lambda2, self.lambda3 = lambda1, lambda2, lambda3
-        self.sigma = torch.tensor(sigma, dtype=torch.float64)
-        self.goal = torch.tensor(goal, dtype=torch.float64)
+        self.delta, self.epsilon = delta, positive("problem.epsilon", epsilon)
+        self.lambda1 = number("problem.lambda1", lambda1, lowest=0)
+        self.lambda2, self.lambda3 = lambda2, lambda3
+        self.sigma = noise(sigma, 2)
+        self.goal = array("problem.goal", goal, (2,))
 
     def obstacle_centre(self, t: Tensor) -> Tensor:
         return 0.5 * torch.stack([torch.cos(math.pi * t), torch.sin(math.pi * t)], dim=1)

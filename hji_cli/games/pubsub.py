@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from hji_cli.games.game import Block, Game, Slice
+from hji_cli.games.parameters import Matrix, array, integer, noise, positive
 from hji_cli.games.sets import Box
+
+MOST_PAIRS = 5000
 
 
 class PubSub(Game):
@@ -21,25 +24,27 @@ class PubSub(Game):
         beta: float = 2.0,
         r: float = 1.0,
         theta: float | Sequence[float] = math.pi / 4,
-        sigma: float | Sequence[Sequence[float]] = 0.1,
+        sigma: float | Matrix = 0.1,
         publisher_weight: float = 1.0,
         saturation: float = 2.4,
         T: float = 0.5,
     ):
+        N = integer("problem.N", N, 1, MOST_PAIRS)
         d = 2 * N + 1
-        self.theta = torch.tensor(theta, dtype=torch.float64).expand(N).clone()
-        self.sigma = torch.tensor(sigma, dtype=torch.float64)
+        self.theta = array("problem.theta", theta, (), (N,)).expand(N).clone()
+        self.sigma = noise(sigma, d)
         actions = Box([-1.0] * 2 * N, [1.0] * 2 * N)
         super().__init__(
             domain=Box([-0.5] * d, [0.5] * d),
-            horizon=T,
+            horizon=positive("problem.T", T),
             control=actions,
             disturbance=actions,
             slices=[Slice(0, [0.0] + [1.0] * 2 * N, names=("x0", "every subscriber"))],
             blocks=[self._block(i) for i in range(N)],
         )
         self.N, self.a, self.b, self.c, self.alpha, self.beta, self.r = N, a, b, c, alpha, beta, r
-        self.publisher_weight, self.saturation = publisher_weight, saturation
+        self.publisher_weight = publisher_weight
+        self.saturation = positive("problem.saturation", saturation)
 
     def _block(self, pair: int) -> Block:
         """Pairs with the same angle and the same block of σσᵀ have the same value."""
