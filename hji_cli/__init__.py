@@ -16,6 +16,7 @@ _MODULES = {
     "Product": "games.sets",
     "Reals": "games.sets",
     "Slice": "games.game",
+    "load": "loading",
 }
 __all__ = list(_MODULES)
 

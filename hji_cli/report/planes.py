@@ -84,21 +84,20 @@ def plot_value(path: Path, solution: Solution, plane: Slice, times: Sequence[flo
     return path
 
 
-def plot_error(
-    path: Path, equation: Equation, error_of: Field, plane: Slice, times: Sequence[float]
+def plot_signed(
+    path: Path, equation: Equation, field: Field, label: str, plane: Slice, times: Sequence[float]
 ) -> Path:
     """An error over a plane at each time."""
     canvas = Plane(equation, plane, nodes=65)
-    samples = [canvas.sample(error_of, t) for t in times]
+    samples = [canvas.sample(field, t) for t in times]
     limit = max(np.abs(np.nan_to_num(error)).max() for _, _, error in samples) or 1.0
     with panels(path, 1, len(times), _size(times), sharey=True) as (figure, all_axes):
         for axes, t, (u, v, error) in zip(all_axes, times, samples, strict=True):
             image = axes.contourf(u, v, error, np.linspace(-limit, limit, 42), cmap="RdBu_r")
             canvas.dress(axes, t)
         ticks = MaxNLocator(6, symmetric=True)
-        label = "value − reference"
         figure.colorbar(image, ax=all_axes, label=label, pad=0.015, shrink=0.85, ticks=ticks)
-        figure.suptitle(f"Error{canvas.caption()}")
+        figure.suptitle(f"{label.capitalize()}{canvas.caption()}")
     return path
 
 

@@ -11,7 +11,7 @@ from hji_cli.games.equation import Equation
 from hji_cli.games.game import Slice
 from hji_cli.report.convergence import plot_convergence
 from hji_cli.report.paths import plot_scene, plot_states
-from hji_cli.report.planes import Plane, plot_curves, plot_error, plot_value
+from hji_cli.report.planes import Plane, plot_curves, plot_signed, plot_value
 from hji_cli.solvers.solution import Solution
 
 if TYPE_CHECKING:
@@ -40,6 +40,11 @@ def write_plots(
     equation, directory = solution.equation, Path(directory)
     plane, times = first_plane(equation), plot_times(equation)
     written = [plot_convergence(directory / "convergence.png", metrics)]
+    if history := getattr(solution, "history", None):  # Algorithm 1 on a grid
+        from hji_cli.report.grid_convergence import plot_grid_convergence
+
+        written = [directory / "convergence.png"]
+        plot_grid_convergence(directory / "convergence.png", history)
     if plane:
         written.append(plot_value(directory / "value.png", solution, plane, times))
     else:
@@ -50,7 +55,7 @@ def write_plots(
         written.append(plot_value(path, solution, declared, times))
     written.append(_plot_paths(directory / "paths.png", solution, plane))
     if reference:
-        written.append(_plot_error(directory / "error.png", solution, reference))
+        written.append(plot_difference(directory / "error.png", solution, reference))
     return [path for path in written if path]
 
 
@@ -68,14 +73,16 @@ def _plot_paths(path: Path, solution: Solution, plane: Slice | None) -> Path:
     )
 
 
-def _plot_error(path: Path, solution: Solution, reference: "Reference") -> Path:
+def plot_difference(path: Path, solution: Solution, other: "Solution | Reference") -> Path:
+    """The value less a reference's or another run's, on the first declared slice if any."""
     equation = solution.equation
-    times = plot_times(equation) if reference.times is None else sorted(reference.times)[:4]
+    times = sorted(getattr(other, "times", None) or plot_times(equation))[:4]
+    label = f"value − {'the other run' if isinstance(other, Solution) else 'reference'}"
 
-    def error(t: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-        return solution.value(t, x) - reference.value(t, x).to(x)
+    def difference(t: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return solution.value(t, x) - other.value(t, x).to(x)
 
     plane = next(iter(equation.game.slices), first_plane(equation))
     if plane is None:
-        return plot_curves(path, equation, error, "value − reference", times)
-    return plot_error(path, equation, error, plane, times)
+        return plot_curves(path, equation, difference, label, times)
+    return plot_signed(path, equation, difference, label, plane, times)

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -43,10 +43,19 @@ class Chunk(Points):
 
 def read_points(path: str | Path, equation: Equation) -> Points:
     """Every point of a file."""
-    chunks = [(c.t, c.x, c.reference) for c in PointsFile(path, equation).chunks()]
-    t, x, references = zip(*chunks, strict=True)
+    return join(PointsFile(path, equation).chunks())
+
+
+def join(chunks: Iterable[Chunk]) -> Points:
+    """The chunks' points, without their text."""
+    t, x, references = zip(*((c.t, c.x, c.reference) for c in chunks), strict=True)
     reference = None if references[0] is None else torch.cat(references)
     return Points(torch.cat(t), torch.cat(x), reference)
+
+
+def some_of(rows: Sequence[object], count: int) -> str:
+    """The first few of `count` rows or names, for a message."""
+    return ", ".join(map(str, rows[:8])) + (f" and {count - 8:,} more" if count > 8 else "")
 
 
 class PointsFile:
@@ -73,6 +82,8 @@ class PointsFile:
         raise InputError(f"{self.path}, line {line}: {cause}")
 
     def _open(self) -> TextIO:
+        if self.path.exists() and not self.path.is_file():  # it is read more than once
+            raise InputError(f"points file {self.path} is a directory or a pipe, not a file")
         try:  # surrogateescape carries text in a legacy encoding through, byte for byte
             return self.path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
         except OSError as error:

@@ -1,0 +1,80 @@
+"""A solution in forms that need no hji: a grid of values, and a controller for torch alone."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from hji_cli.errors import InputError
+from hji_cli.solvers.solution import Solution
+from hji_cli.storage.files import write_atomically
+
+MOST_VALUES, USUAL_NODES, CHUNK_NUMBERS = 200_000_000, 1_000_000, 2**20
+
+
+def write_value_grid(
+    file: Path,
+    solution: Solution,
+    states: Sequence[int],
+    origin: Sequence[float],
+    times: Sequence[float],
+    nodes: int | None,
+) -> tuple[int, ...]:
+    """The value over the domain's range of `states`, the others held at `origin` (d,).
+
+    Returns the shape written, (times, nodes, …, nodes).
+    """
+    equation, like = solution.equation, solution.equation.domain.lower
+    nodes = nodes or min(101, max(5, int(USUAL_NODES ** (1 / len(states)))))
+    shape, size = (nodes,) * len(states), nodes ** len(states)
+    if len(times) * size > MOST_VALUES:
+        raise InputError(
+            f"export: {len(times)} times and {nodes} nodes along each of {len(states)} states pass "
+            f"the limit of {MOST_VALUES:,} values; lower nodes=, or pick two states with slice="
+        )
+    ends = equation.domain.lower[states].tolist(), equation.domain.upper[states].tolist()
+    axes = np.linspace(*ends, nodes).T
+    value = np.empty((len(times), size), np.float32)
+    for first in range(0, size, step := CHUNK_NUMBERS // equation.d):
+        indices = np.unravel_index(np.arange(first, min(first + step, size)), shape)
+        x = like.new_tensor(origin).repeat(len(indices[0]), 1)
+        x[:, states] = like.new_tensor(np.take_along_axis(axes, np.array(indices), 1).T)
+        for row, t in zip(value, times, strict=True):
+            row[first : first + step] = solution.value(x.new_full((len(x),), t), x).cpu().numpy()
+    value, buffer = value.reshape(-1, *shape), io.BytesIO()
+    names = [equation.game.state_names[i] for i in states]
+    np.savez(buffer, value=value, t=times, axes=axes, names=names, origin=origin)
+    write_atomically(file, [buffer.getbuffer()])
+    return value.shape
+
+
+def write_controller(file: Path, solution: Solution) -> None:
+    """(t (n,), x (n, d)) -> a (n, m) for any n, as a `torch.export` program."""
+    equation = solution.equation
+
+    def control(t: Tensor, x: Tensor) -> Tensor:
+        gradient = solution.value_and_gradient(t, x)[1]
+        return equation.policy(t, x, gradient, checked=False)[0]
+
+    x = equation.domain.sample(64, torch.Generator(equation.device).manual_seed(0))
+    t = torch.linspace(0, equation.T, len(x)).to(x)
+    # Tracing turns autograd's ∇g into plain operations. One row is traced and then mapped over the
+    # batch, as a game's len(x) would otherwise fix the batch size.
+    row = make_fx(control)(t[:1], x[:1])
+    row = make_fx(torch.func.functionalize(row))(t[:1], x[:1])
+    row.graph.eliminate_dead_code()
+    row.recompile()
+
+    def batched(t: Tensor, x: Tensor) -> Tensor:
+        return torch.vmap(row)(t[:, None], x[:, None])[:, 0]
+
+    graph = make_fx(batched, tracing_mode="symbolic", _allow_non_fake_inputs=True)(t, x)
+    n = torch.export.Dim("n")
+    program = torch.export.export(graph, (t, x), dynamic_shapes=({0: n}, {0: n}))
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
+    write_atomically(file, buffer.getvalue())
