@@ -1,0 +1,2 @@
+kind: factored
+terminal: hard

@@ -1,0 +1,2 @@
+kind: mlp
+terminal: hard

@@ -1,0 +1,2 @@
+kind: sine
+terminal: hard

@@ -1,0 +1,3 @@
+name: cole_hopf
+d: 100
+T: 1.0

@@ -1,0 +1,49 @@
+"""The end of a run: its errors, its plots and its last lines."""
+
+from dataclasses import asdict
+
+from hji_cli.cli.record import Record
+from hji_cli.cli.scoring import Scorer
+from hji_cli.solvers.solution import Solution
+
+SCORES = {
+    "true_error": "True error over the domain at t = 0",
+    "slice_error": "True error on the slice at t = 0",
+    "error": "Error on eval.points",
+}
+
+
+def close_run(record: Record, solution: Solution, scorer: Scorer) -> int:
+    config, target = record.job.config, record.goal.target_error
+    summary = record.summary("finished")
+    record.say(f"Solved in {summary['seconds']:.1f} s and {summary['steps']:,} steps.")
+    if config.eval.reference and scorer.reference is None:
+        record.say("Computing the reference, once for these parameters.")
+        scorer.find_reference(compute=True)
+    scores = scorer.final_scores(solution)
+    for name, result in scores.items():
+        record.say(f"{SCORES[name]}: {result}")
+        summary[name] = result.relative
+    summary["scores"] = {name: asdict(result) for name, result in scores.items()}
+    if config.eval.estimate or target is not None:
+        from hji_cli.analysis.estimate import assess
+
+        assessment = assess(solution, config.seed)
+        summary |= assessment.summary() | {"estimated_error": assessment.estimated_error}
+        for line in assessment.lines():
+            record.say(line, aloud=not record.job.label or "estimated error" in line.lower())
+    if target is not None:
+        summary["target_met"] = met = summary["estimated_error"] <= target
+        rounds = f"{record.goal.rounds} of at most {record.goal.max_rounds} rounds"
+        record.say(f"train.target_error={target:g} was {'met' if met else 'NOT met'} in {rounds}.")
+    if config.eval.plots:
+        _plot(record, solution, scorer)
+    record.save(summary)
+    record.say(f"The run is in {record.directory}")
+    return 0
+
+
+def _plot(record: Record, solution: Solution, scorer: Scorer) -> None:
+    from hji_cli.report.plots import write_plots
+
+    write_plots(record.directory / "plots", solution, record.rows, scorer.reference)

@@ -1,0 +1,124 @@
+"""Drive a solver towards the run's goal, saving and showing its progress."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hji_cli.cli.interruption import stop_requests
+from hji_cli.cli.progress import ProgressBar
+from hji_cli.cli.record import Record
+from hji_cli.cli.scoring import Scorer
+from hji_cli.errors import InputError
+from hji_cli.games.equation import Equation
+from hji_cli.solvers.neural import NetworkSolution
+from hji_cli.solvers.solution import Solution
+from hji_cli.solvers.training import Training
+from hji_cli.storage.checkpoint import find_checkpoint, read_checkpoint
+
+CHECKPOINT_SECONDS = 10
+GROWTH = 2.0  # of each round towards train.target_error over the last
+
+
+def start_training(record: Record, equation: Equation, stored: dict[str, Any] | None) -> Training:
+    config = record.job.config
+    if stored:
+        return Training.from_state(equation, config.settings(), stored["training"])
+    source = config.train.warm_start
+    network = None if source is None else _warm_start(find_checkpoint(source), equation)
+    seconds = config.train.max_seconds if config.train.target_error is None else None
+    return Training(equation, config.settings(), network, seconds)
+
+
+def _warm_start(file: Path, equation: Equation) -> NetworkSolution:
+    source = read_checkpoint(file)
+    if source["config"]["method"] == "grid":
+        raise InputError(f"train.warm_start: {file} holds a grid, not a network")
+    if (states := source["game"]["states"]) != equation.d:
+        raise InputError(f"train.warm_start: {file} has {states} states, not {equation.d}")
+    return NetworkSolution.from_state(equation, source["solution"])
+
+
+def fit_network(record: Record, training: Training, scorer: Scorer) -> Solution:
+    goal = record.goal
+    while True:
+        if not goal.schedule_ended:
+            _run_schedule(record, training, scorer)
+        if goal.extend is None and not _needs_another_round(record, training):
+            return training.solution
+        training.extend(goal.extend or GROWTH)
+        goal.rounds += goal.extend is None
+        goal.extend, goal.schedule_ended = None, False
+
+
+def _needs_another_round(record: Record, training: Training) -> bool:
+    from hji_cli.analysis.estimate import estimate_error
+
+    goal = record.goal
+    if goal.target_error is None or goal.rounds >= goal.max_rounds or _left(record) < 2:
+        return False
+    estimate = estimate_error(training.solution, record.job.config.seed)
+    record.say(f"Round {goal.rounds}, step {training.step}: estimated error {estimate:.2e}")
+    return not estimate <= goal.target_error and _left(record) >= 2
+
+
+def _left(record: Record) -> float:
+    deadline = record.goal.deadline
+    return math.inf if deadline is None else max(deadline - record.seconds, 0.0)
+
+
+def _run_schedule(record: Record, training: Training, scorer: Scorer) -> None:
+    goal = record.goal
+
+    def save() -> float:
+        state = training.state()
+        record.save(solution=state["solution"], training=state)
+        return record.seconds
+
+    # A round towards a target is counted in steps, until the deadline would cut it short.
+    timed = goal.deadline is not None and goal.target_error is None
+    with stop_requests(record.job.stop_file) as stop, ProgressBar(record) as bar:
+        saved, first = save(), None
+        reports = training.run(_left(record) if timed else None)
+        while (progress := next(reports, None)) is not None:
+            record.step = progress.step
+            if progress.row is not None:
+                row = {**progress.row, "seconds": round(record.seconds, 3)}
+                record.metrics.append(row | scorer.errors(training.solution))
+            bar.show(progress.fraction)
+            stopping = stop.requested()
+            if stopping or record.seconds - saved >= CHECKPOINT_SECONDS:
+                saved = save()
+            if stopping:
+                raise stopping
+            first = first or (record.seconds, progress.fraction)
+            spent, done = record.seconds - first[0], progress.fraction - first[1]
+            if not timed and done > 0 and spent * (1 - progress.fraction) / done > _left(record):
+                timed, reports = True, training.run(_left(record))
+        goal.schedule_ended = True
+        save()
+        if stopping := stop.requested():
+            raise stopping
+
+
+def fit_grid(record: Record, equation: Equation, scorer: Scorer) -> Solution:
+    """A grid has no state to save half-way: a stopped one starts again."""
+    from hji_cli.solvers.grid import solve_grid
+
+    goal, settings = record.goal, record.job.config.grid
+    settings = replace(settings, tolerance=goal.target_error or settings.tolerance)
+    with stop_requests(record.job.stop_file) as stop, ProgressBar(record) as bar:
+
+        def show(fraction: float) -> None:
+            bar.show(fraction)
+            if stopping := stop.requested():
+                raise stopping
+
+        solution = solve_grid(equation, settings, show, goal.deadline and _left(record))
+    record.step, goal.schedule_ended = solution.steps, True
+    record.say(solution.description)
+    row = {"iteration": 1, "step": solution.steps, "seconds": round(record.seconds, 3)}
+    record.metrics.clear()
+    record.metrics.append(row | scorer.errors(solution))
+    record.save(solution=solution.state())
+    return solution

@@ -1,0 +1,36 @@
+"""When a run is to end. It is checkpointed, so that a resumed run ends as the first would have."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hji_cli.cli.train_config import TrainKeys
+
+
+@dataclass
+class Goal:
+    deadline: float | None  # on the run's own clock
+    target_error: float | None
+    max_rounds: int
+    rounds: int = 1  # schedules begun towards the target
+    extend: float | None = None  # a further schedule to begin once this one ends
+    schedule_ended: bool = False
+
+    @classmethod
+    def of(cls, keys: TrainKeys) -> "Goal":
+        return cls(keys.max_seconds, keys.target_error, keys.max_rounds)
+
+    def revised(self, further: dict[str, Any], now: float) -> "Goal":
+        """With the train.* keys given beside resume=, at `now` on the run's clock."""
+        if not further:
+            return self
+        # Limits that a finished run has met do not bind its further training.
+        goal = Goal.of(TrainKeys()) if self.schedule_ended else replace(self)
+        goal.schedule_ended = self.schedule_ended
+        goal.target_error = further.get("target_error", goal.target_error)
+        goal.max_rounds = further.get("max_rounds", goal.max_rounds)
+        goal.extend = further.get("extend", goal.extend)
+        if "max_seconds" in further:
+            goal.deadline = further["max_seconds"] and now + further["max_seconds"]
+            if self.schedule_ended and goal.deadline and not goal.target_error:
+                goal.extend = goal.extend or 1.0
+        return goal
