@@ -8,10 +8,11 @@ from dataclasses import dataclass
 class GridAxis:
     """The coordinate y = direction·x of a grid.
 
-    With a `width`, nodes crowd at y = focus: their spacing grows as √(width² + (y − focus)²).
+    Within about `width` of y = focus, nodes lie `crowding` times closer than far from it.
     """
 
     direction: Sequence[float]
-    width: float | None = None
     focus: float = 0.0
+    width: float = 1.0
+    crowding: float = 1.0
     density: float = 1.0  # this axis' nodes across the domain, over `grid.nodes`

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.games.game import Block, Game, Slice
+from hji_cli.games.grid_axis import GridAxis
 from hji_cli.games.parameters import Matrix, array, integer, noise, positive
 from hji_cli.games.sets import Box
 
@@ -73,3 +74,15 @@ class PubSub(Game):
 
     def minimax(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
         return -torch.sign(self.b * p[:, 1:]), torch.sign(self.c * self._rotate(p[:, 1:], -1))
+
+    def grid_axes(self) -> Sequence[GridAxis]:
+        """One pair's value has shocks where the disturbance changes sides: at (Qᵀp)ᵢ = 0."""
+        cos, sin = self.theta[0].cos().item(), self.theta[0].sin().item()
+        # Near the axes the shocks fade out; stronger noise widens them.
+        variance = (self.sigma[1:].square().sum() / 2 if self.sigma.ndim else self.sigma**2).item()
+        crowding = 1 + 4 * abs(2 * cos * sin) * 0.01 / max(variance, 0.01)
+        return [
+            GridAxis([1.0, 0.0, 0.0], density=0.6),
+            GridAxis([0.0, cos, sin], width=0.3, crowding=crowding**0.4, density=2.0),
+            GridAxis([0.0, -sin, cos], width=0.02, crowding=crowding),
+        ]

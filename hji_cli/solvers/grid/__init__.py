@@ -1,0 +1,7 @@
+"""The equation solved by high-order finite differences, for games of up to three states."""
+
+from hji_cli.solvers.grid.limits import check_grid
+from hji_cli.solvers.grid.solution import GridSolution
+from hji_cli.solvers.grid.solve import solve_grid
+
+__all__ = ["GridSolution", "check_grid", "solve_grid"]

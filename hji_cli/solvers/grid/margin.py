@@ -1,0 +1,68 @@
+"""Follow optimal paths out of the domain, to see how much room the grid needs around it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hji_cli.games.equation import Equation
+from hji_cli.solvers.grid.field import Field
+from hji_cli.solvers.grid.mesh import Margin
+from hji_cli.solvers.grid.scheme import covariance
+from hji_cli.solvers.paths import euler_step
+
+PATHS = 2048
+THINNEST = 0.25  # margin, where no path leaves: room for the stencils
+WEAKEST_NOISE = 5e-4  # ½σ² over the speed, in y, below which kinks stay sharper than any mesh
+
+
+@dataclass
+class Survey:
+    """What the paths did. Rows of two are the lower and the upper side."""
+
+    reach: Tensor  # (steps + 1, 2, d): the box of states visited by each time
+    excursion: Tensor  # (2, d): the farthest beyond the domain, in y
+    usual: Tensor  # (2, d): the same for a usual path of those that leave
+    sharp: list[bool]  # for `Scheme`
+
+    def margin(self, room: float) -> Margin:
+        """A margin of `room` times the farthest excursion, and a little more."""
+        return Margin(room * self.excursion + THINNEST, (0.8 * self.usual).clamp(min=0.2))
+
+
+def survey_paths(equation: Equation, field: Field, steps: int) -> Survey:
+    """Paths under the field's greedy policies, from all over the domain and its faces."""
+    frame, domain = field.mesh.frame, equation.domain
+    generator = torch.Generator(equation.device).manual_seed(0)
+    x = domain.sample(PATHS, generator)
+    x = (1.5 * x - 0.5 * domain.centre).clamp(domain.lower, domain.upper)
+    # A quarter start later: the domain is covered at every time.
+    start = (torch.arange(PATHS, device=x.device) * 4 / PATHS - 3) * steps
+    # Paths that explode are stopped well beyond the mesh, which then grows.
+    farthest = 4 * torch.stack([y.abs().max() for y in field.mesh.nodes])
+    slack = 1e-3 * field.values[-1].std()
+    moving = torch.ones_like(start, dtype=torch.bool)
+    visited, speeds, noises = [x], [], []
+    for step in range(steps):
+        t = torch.full_like(x[:, 0], step * equation.T / steps)
+        value, p = field(t, x)
+        f = equation.greedy(t, x, p)[0]
+        started = start <= step
+        lower, upper = equation.bounds(t, x)
+        for sign, bound in ((-1, lower), (1, upper)):  # a tube's path ends on its bounds
+            if bound is not None:
+                moving &= ~started | (sign * (bound - value) > slack)
+        ahead = euler_step(equation, t, x, f, equation.T / steps, generator)
+        moving &= (frame.coordinates(ahead).abs() < farthest).all(1)
+        x = torch.where((moving & started)[:, None], ahead, x)
+        visited.append(x)
+        speeds.append((f @ frame.matrix.to(f).T).abs().mean(0))
+        noise = covariance(equation.sigma(t, x), frame.matrix.to(x)).diagonal(dim1=-2, dim2=-1)
+        noises.append(noise.reshape(-1, equation.d).quantile(0.02, dim=0) / 2)
+    paths = torch.stack(visited)
+    y = frame.coordinates(paths.flatten(0, 1)).view_as(paths)
+    beyond = (torch.stack([-y.amin(0), y.amax(0)]) - 1).clamp(min=0)  # (2, paths, d)
+    usual = beyond.sum(1) / (beyond > 1e-6).sum(1).clamp(min=1)
+    reach = torch.stack([paths.amin(1).cummin(0)[0], paths.amax(1).cummax(0)[0]], 1)
+    sharp = torch.stack(noises).amin(0) <= WEAKEST_NOISE * torch.stack(speeds).mean(0)
+    return Survey(reach, beyond.amax(1), usual, sharp.tolist())

@@ -1,0 +1,195 @@
+"""Find the margin on coarse meshes, then refine until the error or the work says stop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from hji_cli.errors import InputError
+from hji_cli.games.equation import Equation
+from hji_cli.solvers.grid.field import Field
+from hji_cli.solvers.grid.frame import choose_frame
+from hji_cli.solvers.grid.limits import check_grid, memory_share, require_memory, snapshots
+from hji_cli.solvers.grid.margin import THINNEST, Survey, survey_paths
+from hji_cli.solvers.grid.march import march
+from hji_cli.solvers.grid.mesh import FEWEST_NODES, Margin, Mesh, build_mesh
+from hji_cli.solvers.grid.policy_iteration import iterate_policies
+from hji_cli.solvers.grid.richardson import estimate_error
+from hji_cli.solvers.grid.scheme import Scheme
+from hji_cli.solvers.grid.solution import GridSolution
+from hji_cli.solvers.grid.symmetry import find_mirrors
+from hji_cli.solvers.grid_settings import GridSettings
+
+COARSEST = {1: 48, 2: 32, 3: 16}  # nodes across the domain, by the number of states
+WORK = 6e7  # nodes times steps at effort 1: some 20 seconds of one core
+OVERHEAD = 4000  # of a step, in nodes
+NUMERICAL_MINIMAX = 20  # its cost over a closed form's
+LEAST_RATIO, MOST_RATIO = 1.25, 1.7  # between one mesh's nodes and the next's, along an axis
+MARGIN_ROUNDS = 8
+
+
+@dataclass
+class Level:
+    """The solution on one mesh, and what it cost."""
+
+    across: float
+    field: Field
+    probes: Tensor  # the value at t = 0 at the solver's test points
+    steps: int
+    least_steps: float  # had there been no snapshots to stop at
+    work: float
+    seconds: float
+    history: list[dict[str, float]]
+
+
+def solve_grid(
+    equation: Equation,
+    settings: GridSettings,
+    progress: Callable[[float], None] | None = None,
+    seconds: float | None = None,
+) -> GridSolution:
+    """`progress` is told the fraction done. With `seconds`, time too limits the refining."""
+    check_grid(equation, settings)
+    with torch.no_grad():
+        return _Solver(equation, settings, progress, seconds).solve()
+
+
+class _Solver:
+    def __init__(
+        self,
+        equation: Equation,
+        settings: GridSettings,
+        progress: Callable[[float], None] | None,
+        seconds: float | None,
+    ):
+        self.equation, self.settings, self.progress = equation, settings, progress
+        self.deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        self.frame, self.axes = choose_frame(equation)
+        self.sharp = [True] * equation.d  # until the paths have shown how strong the noise is
+        self.spent, self.expected = 0.0, WORK * settings.effort
+        self.points = equation.domain.sample(
+            16_384, torch.Generator(equation.device).manual_seed(0)
+        )
+        guess = self.frame.matrix.new_ones(2, equation.d)
+        self._set_margin(Margin(guess, guess / 2))
+
+    def solve(self) -> GridSolution:
+        pilot, survey = self._find_margin()
+        if self.settings.nodes:
+            nodes = self.settings.nodes
+            require_memory(self.equation, self.settings, math.prod(self._mesh(nodes).shape))
+            growth = (nodes / pilot.across) ** (self.equation.d + 1)
+            self.expected = self.spent + 1.5 * pilot.work * growth * self._repeats
+            levels = [
+                self._level(n) for n in (nodes / 2.25, nodes / 1.5, nodes) if n >= FEWEST_NODES
+            ]
+        else:
+            levels = self._refine(pilot)
+        fine, error = levels[-1], self._error(levels)[0]
+        if self.settings.iterations:
+            fine = self._level(fine.across, self.settings.iterations)
+            error = math.hypot(error, fine.history[-1]["error"])
+        if self.progress:
+            self.progress(1.0)
+        room = THINNEST / 4 * self.equation.domain.half_width
+        reach = survey.reach + torch.stack([-room, room])
+        return GridSolution(self.equation, fine.field, reach, error, fine.steps, fine.history)
+
+    def _find_margin(self) -> tuple[Level, Survey]:
+        """Widen the margin until the paths of its own solution keep clear of the edge."""
+        for _ in range(MARGIN_ROUNDS):
+            pilot = self._level(COARSEST[self.equation.d], kept=16)
+            survey = survey_paths(self.equation, pilot.field, min(max(pilot.steps // 2, 32), 128))
+            is_wide_enough = (self.margin.width >= survey.margin(1.05).width).all()
+            self.sharp = survey.sharp
+            if is_wide_enough:
+                self._set_margin(survey.margin(1.3))
+                return pilot, survey
+            wider = survey.margin(1.5)
+            self._set_margin(replace(wider, width=wider.width.maximum(self.margin.width)))
+        raise InputError(
+            "the optimal paths leave every grid around the domain: they explode before the "
+            "horizon, so shorten it or bound the drift"
+        )
+
+    def _set_margin(self, margin: Margin) -> None:
+        if self.settings.symmetry:
+            extent = 1 + margin.width.amax(0)
+            mirrors = find_mirrors(self.equation, self.frame, self.axes, extent)
+            self.frame = replace(self.frame, mirrors=mirrors)
+        flipped = [i for mirror in self.frame.mirrors for i in mirror]
+        for sides in (margin.width, margin.fade):
+            sides[:, flipped] = sides[:, flipped].amax(0)
+        self.margin = margin
+
+    def _refine(self, pilot: Level) -> list[Level]:
+        """Ever finer levels, in even ratios up to the finest that is needed or affordable."""
+        d, tolerance = self.equation.d, self.settings.tolerance
+        levels = [self._level(pilot.across)]
+        ratio = min(max(self._affordable(levels[0], d + 2), LEAST_RATIO), 1.5)
+        while True:
+            levels = [*levels[-2:], self._level(levels[-1].across * ratio)]
+            error, order = self._error(levels)
+            # Steps grow as the nodes across, or as their square where noise sets the step.
+            growth = math.log(levels[-1].least_steps / levels[-2].least_steps, ratio)
+            affordable = self._affordable(levels[-1], d + min(max(growth + 0.1, 1.1), 2))
+            if error <= tolerance or affordable < LEAST_RATIO:
+                return levels
+            needed = 1.15 * (error / tolerance) ** (1 / order)
+            ratio = min(affordable, max(needed, LEAST_RATIO))
+            ratio **= 1 / math.ceil(math.log(ratio, MOST_RATIO))
+
+    def _affordable(self, level: Level, power: float) -> float:
+        """By what ratio the level can be refined with the work, time and memory that are left."""
+        by_work = (WORK * self.settings.effort - self.spent) / level.work
+        by_time = 0.9 * (self.deadline - time.monotonic()) / level.seconds
+        share = memory_share(self.equation, self.settings, math.prod(level.field.mesh.shape))
+        by_cost = (max(min(by_work, by_time), 0) / self._repeats) ** (1 / power)
+        return min(by_cost, 0.9 / share ** (1 / self.equation.d))
+
+    @property
+    def _repeats(self) -> float:
+        """The cost of the last level, Algorithm 1 included, over that of one march."""
+        return 2 + 1.3 * self.settings.iterations if self.settings.iterations else 1
+
+    def _error(self, levels: list[Level]) -> tuple[float, float]:
+        across, probes = [level.across for level in levels], [level.probes for level in levels]
+        return estimate_error(across, probes, any(self.sharp))
+
+    def _mesh(self, across: float) -> Mesh:
+        return build_mesh(self.frame, self.axes, self.margin, across)
+
+    def _level(self, across: float, iterations: int = 0, kept: int = 0) -> Level:
+        equation, began, mesh = self.equation, time.monotonic(), self._mesh(across)
+        nodes = math.prod(mesh.shape)
+        steps: list[float] = []
+        require_memory(equation, self.settings, nodes)
+        scheme = Scheme(equation, mesh, self.sharp)
+        kept = kept or snapshots(self.settings, nodes)
+        times = torch.arange(kept + 1).to(self.frame.centre) / kept * equation.T
+        cost = (nodes + OVERHEAD) * (1 + sum(self.sharp) / 3) * (1 + 1.3 * iterations)
+        cost *= NUMERICAL_MINIMAX if equation.numerical else 1
+
+        def on_step(share: float) -> None:
+            steps.append(share)
+            self.spent += cost
+            if self.progress:
+                self.progress(min(self.spent / self.expected, 0.99))
+
+        def rate(t: float, v: Tensor, stiffness: list[Tensor] | None) -> Tensor:
+            return scheme.rate(t, v, None, stiffness)
+
+        history: list[dict[str, float]] = []
+        if iterations:
+            values, history = iterate_policies(scheme, times, iterations, on_step)
+        else:
+            values = torch.stack(list(march(scheme, rate, scheme.terminal, times, on_step))[::-1])
+        field, seconds = Field(mesh, times, values), time.monotonic() - began
+        start = Field(mesh, times[:4], values[:4])  # a far smaller spline
+        probes = start(torch.zeros_like(self.points[:, 0]), self.points)[0].double()
+        return Level(
+            across, field, probes, len(steps), sum(steps), len(steps) * cost, seconds, history
+        )
