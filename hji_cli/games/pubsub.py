@@ -59,9 +59,12 @@ class PubSub(Game):
         first, second = w[:, 0::2], w[:, 1::2]
         return torch.stack([cos * first - sin * second, sin * first + cos * second], 2).flatten(1)
 
+    def publisher_drift(self, x0: Tensor) -> Tensor:
+        return self.a * x0 + self.alpha * x0**2 * x0.sin()
+
     def drift(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
         x0, xi = x[:, :1], x[:, 1:].clamp(-self.saturation, self.saturation)
-        publisher = self.a * x0 + self.alpha * x0**2 * x0.sin()
+        publisher = self.publisher_drift(x0)
         subscribers = -x0 + self.a * xi - self.beta * x0 * xi**2
         return torch.cat([publisher, subscribers + self.b * a + self.c * self._rotate(b, 1)], 1)
 

@@ -38,10 +38,10 @@ def memory_share(equation: Equation, settings: GridSettings, nodes: float) -> fl
 
 def require_memory(equation: Equation, settings: GridSettings, nodes: float) -> None:
     if memory_share(equation, settings, nodes) > 1:
+        needed, allowed = _needed(equation, settings, nodes) / 1e9, _allowed(equation) / 1e9
         raise InputError(
-            f"a grid of at least {nodes:.2g} nodes needs {_needed(equation, settings, nodes) / 1e9:,.0f}"
-            f" GB, and the limit is {_allowed(equation) / 1e9:.0f} GB, half of the memory here: "
-            "lower grid.nodes or grid.snapshots"
+            f"a grid of at least {nodes:.2g} nodes needs {needed:,.0f} GB, and the limit is "
+            f"{allowed:.0f} GB, half of the memory here: lower grid.nodes or grid.snapshots"
         )
 
 

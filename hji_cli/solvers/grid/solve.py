@@ -13,8 +13,8 @@ from hji_cli.games.equation import Equation
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.frame import choose_frame
 from hji_cli.solvers.grid.limits import check_grid, memory_share, require_memory, snapshots
-from hji_cli.solvers.grid.margin import THINNEST, Survey, survey_paths
 from hji_cli.solvers.grid.march import march
+from hji_cli.solvers.grid.margin import THINNEST, Survey, survey_paths
 from hji_cli.solvers.grid.mesh import FEWEST_NODES, Margin, Mesh, build_mesh
 from hji_cli.solvers.grid.policy_iteration import iterate_policies
 from hji_cli.solvers.grid.richardson import estimate_error

@@ -1,0 +1,71 @@
+"""From a game's name and parameters to its reference."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from hji_cli.games.catalog import BUILT_IN, GameSpec, all_parameters, build_game
+from hji_cli.games.cole_hopf import ColeHopf
+from hji_cli.games.game import Game
+from hji_cli.games.lq import LQ
+from hji_cli.references.reference import Reference
+from hji_cli.references.table import Table
+from hji_cli.references.terms import Term, terms_of
+
+EFFORT = 3.0  # for a table made on request: about a minute of one core
+
+
+def reference_for(
+    spec: GameSpec, compute: bool = False, progress: Callable[[float], None] | None = None
+) -> Reference | None:
+    """The reference for exactly these parameters. None for a user's game.
+
+    Tables that neither ship nor are cached give None, unless `compute` asks to make and cache
+    them; `progress` is then told the fraction done.
+    """
+    if spec.name not in BUILT_IN:
+        return None
+    game = build_game(spec)
+    if isinstance(game, LQ | ColeHopf):
+        return Reference(game.exact_value, None, 0.0, "the exact formula")
+    terms = terms_of(game, all_parameters(spec))
+    missing = [term.recipe for term in terms if term.recipe.find() is None]
+    if missing and not compute:
+        return None
+
+    def report(done: int, fraction: float) -> None:
+        if progress:
+            progress((done + fraction) / len(missing))
+
+    for done, recipe in enumerate(missing):
+        recipe.cached.parent.mkdir(parents=True, exist_ok=True)  # fail before the work, not after
+        recipe.compute(EFFORT, partial(report, done)).save(recipe.cached)
+    return _sum(game, terms)
+
+
+def _sum(game: Game, terms: list[Term]) -> Reference:
+    tables = [Table.load(term.recipe.find() or term.recipe.cached) for term in terms]
+
+    def formula(t: Tensor, x: Tensor) -> Tensor:
+        total = torch.zeros_like(t)
+        for term, table in zip(terms, tables, strict=True):
+            for states in torch.tensor(term.states).split(max(1, 2**16 // max(len(x), 1))):
+                values = table.field(t.repeat_interleave(len(states)), x[:, states].flatten(0, 1))[
+                    0
+                ]
+                total += term.weight * values.view(len(x), len(states)).sum(1)
+        return total
+
+    x = game.domain.sample(max(4, 2048 // game.domain.dim), torch.Generator().manual_seed(0))
+    size = float(formula(torch.zeros_like(x[:, 0]), x).square().mean().sqrt())
+    # Like pairs can err alike, so their errors add up in full.
+    error = sum(
+        abs(term.weight) * len(term.states) * table.error
+        for term, table in zip(terms, tables, strict=True)
+    )
+    source = "a grid solution" if len(terms) == 1 else "grid solutions summed over pairs"
+    return Reference(
+        formula, tuple(tables[0].field.times.tolist()), error / max(size, 1e-30), source
+    )
