@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from hji_cli.analysis.estimate import assess
 from hji_cli.cli.record import Record
 from hji_cli.cli.scoring import Scorer
 from hji_cli.solvers.solution import Solution
@@ -13,7 +14,7 @@ SCORES = {
 }
 
 
-def close_run(record: Record, solution: Solution, scorer: Scorer) -> int:
+def close_run(record: Record, solution: Solution, scorer: Scorer) -> None:
     config, target = record.job.config, record.goal.target_error
     summary = record.summary("finished")
     record.say(f"Solved in {summary['seconds']:.1f} s and {summary['steps']:,} steps.")
@@ -26,24 +27,19 @@ def close_run(record: Record, solution: Solution, scorer: Scorer) -> int:
         summary[name] = result.relative
     summary["scores"] = {name: asdict(result) for name, result in scores.items()}
     if config.eval.estimate or target is not None:
-        from hji_cli.analysis.estimate import assess
-
-        assessment = assess(solution, config.seed)
+        assessment = record.assessment or assess(solution, config.seed)
         summary |= assessment.summary() | {"estimated_error": assessment.estimated_error}
-        for line in assessment.lines():
-            record.say(line, aloud=not record.job.label or "estimated error" in line.lower())
+        for number, line in enumerate(assessment.lines()):
+            record.say(line, aloud=number == 0 or not record.job.label)
     if target is not None:
         summary["target_met"] = met = summary["estimated_error"] <= target
         rounds = f"{record.goal.rounds} of at most {record.goal.max_rounds} rounds"
         record.say(f"train.target_error={target:g} was {'met' if met else 'NOT met'} in {rounds}.")
+    if history := getattr(solution, "history", None):
+        summary["policy_iteration"] = history
     if config.eval.plots:
-        _plot(record, solution, scorer)
+        from hji_cli.report.plots import write_plots
+
+        write_plots(record.directory / "plots", solution, record.rows, scorer.reference)
     record.save(summary)
     record.say(f"The run is in {record.directory}")
-    return 0
-
-
-def _plot(record: Record, solution: Solution, scorer: Scorer) -> None:
-    from hji_cli.report.plots import write_plots
-
-    write_plots(record.directory / "plots", solution, record.rows, scorer.reference)

@@ -21,9 +21,10 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from hji_cli import conf
-from hji_cli.cli.validation import Schema, keys_of, nearest, validate
+from hji_cli.cli.validation import Schema, flatten, keys_of, nearest, validate
 from hji_cli.errors import InputError
 
+OPEN_KEYS = ("hydra.launcher.additional_parameters.", "hydra.job.env_set.")
 DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 
 
@@ -88,7 +89,7 @@ class Composer:
             value = ",".join(_quote_path(key, part) for part in parts)
         if not key.startswith("hydra.") and not self.options(key):
             key = "++" + key  # validation refuses unknown keys, and knows the nearest one
-        elif override.startswith("+") and key.startswith("hydra.launcher."):
+        elif key.startswith(OPEN_KEYS):
             key = "++" + key
         try:
             self.parse([f"{key}={value}"])
@@ -113,9 +114,26 @@ class Composer:
             options, choice = self.options(key), override.get_value_string()
             if options and choice not in options and (key, choice) != ("experiment", "null"):
                 known = f"{', '.join(options)}; the nearest is {nearest(choice, options)}"
-                raise InputError(f"{line}: {key} must be one of {known}")
+                extras = "; the extras hji[joblib] and hji[slurm] add more" * key.endswith(
+                    "launcher"
+                )
+                raise InputError(f"{line}: {key} must be one of {known}{extras}")
         with hydra_errors():
-            return self.loader.load_configuration(self.name, list(overrides), RunMode.RUN, False)
+            try:
+                return self._load(overrides)
+            except HydraException:
+                self._refuse_unknown_hydra_keys(overrides)
+                raise
+
+    def _load(self, overrides: Sequence[str]) -> DictConfig:
+        return self.loader.load_configuration(self.name, list(overrides), RunMode.RUN, False)
+
+    def _refuse_unknown_hydra_keys(self, overrides: Sequence[str]) -> None:
+        config = self._load([line for line in overrides if not line.startswith("hydra.")])
+        known = list(flatten(cast(dict, OmegaConf.to_container(config.hydra)), "hydra."))
+        for key in (line.partition("=")[0] for line in overrides if line.startswith("hydra.")):
+            if key not in known:
+                raise InputError(f"unknown key {key}; the nearest is {nearest(key, known)}")
 
 
 def _is_quoted(value: str) -> bool:
@@ -139,6 +157,6 @@ def _choose(key: str, table: DictConfig) -> Any:
     return table.get(key, table["other"])
 
 
-def _pubsub_points(pairs: Any) -> int | None:
+def _pubsub_points(pairs: Any) -> float | None:
     """The published 1000·d². A bad N gives null here, and is refused by the game."""
     return 1000 * (2 * pairs + 1) ** 2 if isinstance(pairs, int | float) else None

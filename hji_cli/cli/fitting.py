@@ -1,14 +1,17 @@
 """Drive a solver towards the run's goal, saving and showing its progress."""
 
+import json
 import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hji_cli.analysis.estimate import assess, estimate_error
 from hji_cli.cli.interruption import stop_requests
 from hji_cli.cli.progress import ProgressBar
 from hji_cli.cli.record import Record
 from hji_cli.cli.scoring import Scorer
+from hji_cli.cli.train_config import TrainConfig
 from hji_cli.errors import InputError
 from hji_cli.games.equation import Equation
 from hji_cli.solvers.neural import NetworkSolution
@@ -17,25 +20,33 @@ from hji_cli.solvers.training import Training
 from hji_cli.storage.checkpoint import find_checkpoint, read_checkpoint
 
 CHECKPOINT_SECONDS = 10
+SHORTEST_ROUND = 2.0  # seconds
 GROWTH = 2.0  # of each round towards train.target_error over the last
 
 
-def start_training(record: Record, equation: Equation, stored: dict[str, Any] | None) -> Training:
-    config = record.job.config
+def start_training(
+    config: TrainConfig, equation: Equation, stored: dict[str, Any] | None
+) -> Training:
     if stored:
         return Training.from_state(equation, config.settings(), stored["training"])
     source = config.train.warm_start
-    network = None if source is None else _warm_start(find_checkpoint(source), equation)
+    network = None if source is None else _warm_start(source, config, equation)
     seconds = config.train.max_seconds if config.train.target_error is None else None
     return Training(equation, config.settings(), network, seconds)
 
 
-def _warm_start(file: Path, equation: Equation) -> NetworkSolution:
-    source = read_checkpoint(file)
+def _warm_start(run: Path, config: TrainConfig, equation: Equation) -> NetworkSolution:
+    """Only the weights are taken, so the earlier run's game is not needed."""
+    source, key = read_checkpoint(find_checkpoint(run)), f"train.warm_start={run}"
     if source["config"]["method"] == "grid":
-        raise InputError(f"train.warm_start: {file} holds a grid, not a network")
-    if (states := source["game"]["states"]) != equation.d:
-        raise InputError(f"train.warm_start: {file} has {states} states, not {equation.d}")
+        raise InputError(f"{key} is a grid, not a network")
+    if source["states"] != equation.d:
+        raise InputError(f"{key} has {source['states']} states, and this game {equation.d}")
+    theirs = source["config"]["network"]
+    unlike = [name for name, value in theirs.items() if getattr(config.network, name) != value]
+    if unlike:
+        keys = " ".join(f"network.{name}={json.dumps(theirs[name])}" for name in unlike)
+        raise InputError(f"{key} has another network; give " + keys.replace('"', ""))
     return NetworkSolution.from_state(equation, source["solution"])
 
 
@@ -52,14 +63,19 @@ def fit_network(record: Record, training: Training, scorer: Scorer) -> Solution:
 
 
 def _needs_another_round(record: Record, training: Training) -> bool:
-    from hji_cli.analysis.estimate import estimate_error
-
-    goal = record.goal
-    if goal.target_error is None or goal.rounds >= goal.max_rounds or _left(record) < 2:
+    goal, seed = record.goal, record.job.config.seed
+    target = goal.target_error
+    if target is None or goal.rounds >= goal.max_rounds or _left(record) < SHORTEST_ROUND:
         return False
-    estimate = estimate_error(training.solution, record.job.config.seed)
-    record.say(f"Round {goal.rounds}, step {training.step}: estimated error {estimate:.2e}")
-    return not estimate <= goal.target_error and _left(record) >= 2
+    estimate = estimate_error(training.solution, seed)
+    if estimate <= target:  # the closing estimate has the last word
+        record.assessment = assess(training.solution, seed)
+        estimate = record.assessment.estimated_error
+    if estimate <= target or _left(record) < SHORTEST_ROUND:
+        return False
+    record.say(f"Round {goal.rounds} ends at an estimated error of {estimate:.2e}; training on.")
+    record.assessment = None
+    return True
 
 
 def _left(record: Record) -> float:

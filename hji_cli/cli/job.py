@@ -22,6 +22,20 @@ class Job:
     label: str = ""  # in a sweep, heads each line that the job prints
     stop_file: Path | None = None  # in a sweep, appears when every job is to stop
 
+    @property
+    def game_file(self) -> str | None:
+        """The user's file as named on this command line: a recorded name is never run."""
+        if self.resumed:
+            return None if self.config.game is None else str(self.config.game)
+        return self.config.problem.get("file")
+
+    def try_game(self) -> None:
+        """Raise now what a wrong `problem.*` key would raise when the job starts."""
+        from hji_cli.games.catalog import build_game
+        from hji_cli.storage.checkpoint import game_spec
+
+        build_game(game_spec(self.config.plain(), self.game_file, self.directory))
+
     def run(self, started: float) -> int:
         """Return the exit status. `started` is the time.monotonic() at which the clock starts."""
         if not self.resumed and not self.config.check:

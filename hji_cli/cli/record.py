@@ -8,14 +8,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
+from hji_cli.analysis.estimate import Assessment
 from hji_cli.cli.goal import Goal
 from hji_cli.cli.job import Job
+from hji_cli.games.equation import Equation
 from hji_cli.storage import run_directory as files
 from hji_cli.storage.checkpoint import read_checkpoint, write_checkpoint
 
@@ -23,18 +26,12 @@ from hji_cli.storage.checkpoint import read_checkpoint, write_checkpoint
 class Record:
     """Nothing is written before `begin`, so a refused run leaves its directory as it was."""
 
-    def __init__(
-        self,
-        job: Job,
-        game: dict[str, Any],
-        device: torch.device,
-        stored: dict[str, Any] | None,
-        started: float,
-    ):
-        self.job, self.directory, self.device = job, job.directory, device
+    def __init__(self, job: Job, equation: Equation, stored: dict[str, Any] | None, started: float):
+        self.job, self.directory, self.device = job, job.directory, equation.device
         self.checkpoint = job.directory / files.CHECKPOINT
-        self.content = stored or {"config": job.config.plain(), "metrics": [], "training": None}
-        self.content["game"] = game
+        fresh = {"config": job.config.plain(), "states": equation.d, "metrics": []}
+        self.content: dict[str, Any] = stored or fresh
+        self.assessment: Assessment | None = None  # of the final solution, if already made
         self.rows: list[dict[str, Any]] = self.content["metrics"]
         self.step = stored["summary"]["steps"] if stored else 0
         earlier = stored["summary"]["seconds"] if stored else 0.0
@@ -53,9 +50,9 @@ class Record:
             files.write_config(self.directory, self.content["config"], self.job.overrides)
         self.metrics = files.MetricsFile(self.directory, self.rows)
         files.write_json(self.directory / files.SUMMARY, self.summary("interrupted"))
-        game, threads = self.content["game"], torch.get_num_threads()
+        game, threads = self.job.game_file or config.problem["name"], torch.get_num_threads()
         self.say(
-            f"{game['file'] or game['name']}, {game['states']} states, method={config.method}, "
+            f"{game}, {self.content['states']} states, method={config.method}, "
             f"seed={config.seed}, on {self.device} with {threads} thread{'s' * (threads > 1)}"
             + (f", from step {self.step}" if self.step else "")
         )
@@ -64,7 +61,6 @@ class Record:
 
     def summary(self, status: str) -> dict[str, Any]:
         config = self.job.config
-        versions = {name: version(name) for name in ("hji", "torch", "numpy", "hydra-core")}
         return {
             "status": status,
             "seconds": round(self.seconds, 3),
@@ -75,7 +71,7 @@ class Record:
             "seed": config.seed,
             "device": str(self.device),
             "threads": torch.get_num_threads(),
-            "versions": versions | {"python": platform.python_version()},
+            "versions": _versions(),
         }
 
     def save(self, summary: dict[str, Any] | None = None, **states: Any) -> None:
@@ -85,10 +81,17 @@ class Record:
         write_checkpoint(self.checkpoint, self.content)
         files.write_json(self.directory / files.SUMMARY, summary)
 
-    def restore(self, summary: dict[str, Any]) -> None:
-        """Bring summary.json up to a finished checkpoint, if a kill came between the two."""
-        if files.read_json(self.directory / files.SUMMARY).get("status") != summary["status"]:
-            files.write_json(self.directory / files.SUMMARY, summary)
+    def finished_already(self) -> None:
+        file, summary = self.directory / files.SUMMARY, self.content["summary"]
+        if files.read_json(file).get("status") != "finished":  # a kill came between the two
+            files.write_json(file, summary)
+        command = self._resume_command("train.extend=1")
+        further = "" if self.job.config.method == "grid" else f" Train it further with: {command}"
+        print(f"{self.job.label}The run in {self.directory} has finished.{further}")
+
+    def interrupted(self) -> None:
+        steps = self.content["summary"]["steps"] if self.checkpoint.is_file() else 0
+        self.say(f"Interrupted, and saved at step {steps}. Carry on with: {self._resume_command()}")
 
     def diverged(self, cause: str) -> None:
         kept = "there is no checkpoint"
@@ -102,9 +105,9 @@ class Record:
         files.write_json(self.directory / files.SUMMARY, summary)
         self.say(f"The run diverged: {cause.rstrip('.')}; {kept}", alarm=True)
 
-    def resume_command(self) -> str:
-        words, file = ["hji-train", f"resume={self.directory}"], self.content["game"]["file"]
-        return shlex.join([*words, f"game={file}"] if file else words)
+    def _resume_command(self, *more: str) -> str:
+        game = [f"game={self.job.game_file}"] if self.job.game_file else []
+        return shlex.join(["hji-train", f"resume={self.directory}", *game, *more])
 
     @contextmanager
     def hearing_solvers(self) -> Iterator[None]:
@@ -126,3 +129,9 @@ class Record:
             stream.flush()
         with open(self.directory / files.LOG, "a", encoding="utf-8", errors="replace") as log:
             log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = {name: version(name) for name in ("hji", "torch", "numpy", "hydra-core")}
+    return packages | {"python": platform.python_version()}

@@ -46,7 +46,7 @@ def run_sweep(composer: Composer, overrides: list[str]) -> int:
     if len({entry.name for entry in plan}) < len(plan):
         raise InputError("hydra.sweep.subdir gives two jobs one directory; use ${hydra.job.num}")
     if jobs[0].config.check:
-        return max(job.run(0.0) for job in jobs)
+        return _check(plan)
     _refuse_another_sweep(directory, plan)
     with files.claim(directory):
         _refuse_another_sweep(directory, plan)  # again, now that none can slip in
@@ -61,6 +61,7 @@ def run_sweep(composer: Composer, overrides: list[str]) -> int:
         (directory / STOP).unlink(missing_ok=True)
         with signals_handled_by(requests.receive):
             _launch(composer, master, directory, plan)
+        (directory / STOP).unlink(missing_ok=True)
         from hji_cli.report.tables import report_sweep
 
         print("\n" + report_sweep(directory))
@@ -68,6 +69,14 @@ def run_sweep(composer: Composer, overrides: list[str]) -> int:
         return 0
     print("Not every run finished. The same command carries on from here.", file=sys.stderr)
     return stop.exit_status if (stop := requests.requested()) else FAILED
+
+
+def _check(plan: list[Planned]) -> int:
+    for entry in plan:
+        if isinstance(entry.job, InputError):
+            raise entry.job
+        entry.job.run(started=0.0)
+    return 0
 
 
 class _StopAll(StopRequests):
@@ -108,6 +117,7 @@ def _plan(composer: Composer, directory: Path, number: int, lines: tuple[str, ..
     try:
         typed = [f"{key}={value}" for key, value in keys.items()]
         job = Job(new_run_config(plain(config)), directory / name, typed, label=f"[{name}] ")
+        job.try_game()
         return Planned(name, overrides, keys, replace(job, stop_file=directory / STOP))
     except InputError as error:  # one impossible value does not stop the rest
         return Planned(name, overrides, keys, error)

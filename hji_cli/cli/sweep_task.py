@@ -31,6 +31,7 @@ class SweepTask:
         job = self.jobs[name]
         if job.stop_file is not None and job.stop_file.exists():
             return
+        shared = set.intersection(*(set(other.overrides) for other in self.jobs.values()))
         signals: tuple[int, ...] = ()
         if os.getpid() != self.parent:
             # Ctrl-C must not kill an idle worker: joblib would kill the rest before they save.
@@ -38,7 +39,11 @@ class SweepTask:
             signals = () if self.submitit else STOP_SIGNALS
         try:
             with signals_handled_by(stop_now, signals):
-                print(job.label + " ".join(job.overrides), flush=True)
+                if len(self.jobs) > 1:
+                    print(
+                        job.label + " ".join(o for o in job.overrides if o not in shared),
+                        flush=True,
+                    )
                 job.run(started)
         except Interrupted:
             if os.getpid() == self.parent:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hji_cli.cli.command import Parser, execute
+from hji_cli.errors import InputError
 
 MANUAL = """\
 hji-train: solve the HJI equation of a game, and say how wrong the answer is.
@@ -61,6 +62,7 @@ def _train(arguments: argparse.Namespace, started: float) -> int:
 
     composer = Composer("train", TrainConfig, arguments.config_dir)
     overrides = [composer.normalise(o, arguments.multirun) for o in arguments.overrides]
+    _refuse_ignored_keys(overrides, arguments.multirun)
     if arguments.multirun and not arguments.cfg:
         from hji_cli.cli.sweep import run_sweep
 
@@ -77,3 +79,14 @@ def _train(arguments: argparse.Namespace, started: float) -> int:
         print(to_yaml(job.config.plain()), end="")
         return 0
     return job.run(started)
+
+
+def _refuse_ignored_keys(overrides: list[str], sweep: bool) -> None:
+    """Hydra would accept these without a word, and the run would not go where it was sent."""
+    for key in (override.partition("=")[0] for override in overrides):
+        if sweep and key == "hydra.run.dir":
+            raise InputError("hydra.run.dir is for one run; a sweep takes hydra.sweep.dir")
+        if not sweep and key.startswith(("hydra.sweep.", "hydra/launcher", "hydra.mode")):
+            raise InputError(f"{key} is for a sweep: add -m")
+        if key.startswith(("hydra/sweeper", "hydra.sweeper", "hydra.job.chdir")):
+            raise InputError(f"{key} is not supported; sweep with -m key=a,b or key='range(5)'")

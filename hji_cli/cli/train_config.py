@@ -57,6 +57,7 @@ class TrainConfig:
     check: bool = False
     resume: Path | None = None
     game: Path | None = None
+    model: dict[str, Any] | None = None  # recorded, never typed: it identifies a user's file
 
     def settings(self) -> Settings:
         assert self.method != "grid"
@@ -82,11 +83,17 @@ def new_run_config(data: dict[str, Any]) -> TrainConfig:
     if config.method == "grid" and config.train.warm_start is not None:
         raise InputError("train.warm_start needs a network, and method=grid has none")
     name, file = config.problem.get("name"), config.problem.get("file")
+    if config.model is not None:
+        raise InputError("model is recorded by hji-train; choose a network with network=")
     if name == "custom" and not (isinstance(file, str) and file):
         raise InputError("problem=custom needs problem.file=FILE.py")
     if name != "custom" and file is not None:
         raise InputError(f"problem.file needs problem=custom, not problem={name}")
-    return config
+    if name != "custom":
+        return config
+    from hji_cli.storage.checkpoint import identify_model
+
+    return replace(config, model=identify_model(str(file)))
 
 
 def refuse_another_run(directory: Path, config: TrainConfig) -> None:
@@ -105,9 +112,9 @@ def refuse_another_run(directory: Path, config: TrainConfig) -> None:
     except InputError as error:
         raise InputError(f"{directory} holds another run ({error}); {advice}") from None
     for key in old | new:
-        # A user's file may move: its model is compared by the checkpoint's fingerprint.
+        # A user's file may move: the model in it is what counts.
         if old.get(key) != new.get(key) and key not in (*INCIDENTAL, "problem.file"):
-            raise InputError(
-                f"{directory} holds another run ({key} is {old.get(key)} there and "
-                f"{new.get(key)} here); {advice}, or carry it on with resume="
-            )
+            change = f"{key} is {old.get(key)!s:.60} there and {new.get(key)!s:.60} here"
+            if key == "model.fingerprint":
+                change = f"the model in {new['problem.file']} has changed"
+            raise InputError(f"{directory} holds another run ({change}); {advice}")

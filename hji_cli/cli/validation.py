@@ -26,7 +26,7 @@ def keys_of(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"a": {"b": 1}} -> {"a.b": 1}."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in data.items():
         key = f"{prefix}{name}"
         flat |= flatten(value, key + ".") if isinstance(value, dict) else {key: value}
@@ -56,15 +56,9 @@ def _fill(schema: Any, data: dict[str, Any], prefix: str) -> Any:
         value = values[field.name] = _convert(key, data[field.name], kinds[field.name])
         if "range" in field.metadata and value is not None:
             lowest, highest = field.metadata["range"]
-            if not all(lowest <= v <= highest for v in flatten_list(value)):
+            if not lowest <= value <= highest:
                 raise InputError(f"{key} must be from {lowest:,} to {highest:,}, not {value}")
     return schema(**values)
-
-
-def flatten_list(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [number for item in value for number in flatten_list(item)]
-    return [value]
 
 
 def _options(kind: Any) -> tuple[Any, ...]:
@@ -80,8 +74,8 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
             value == v and type(value) is type(v) for v in get_args(option)
         ):
             return value
-        if origin in (list, tuple) and isinstance(value, list):
-            return origin(_convert(key, item, get_args(option)[0]) for item in value)
+        if origin is list and isinstance(value, list):
+            return [_convert(key, item, get_args(option)[0]) for item in value]
         if origin is Path and isinstance(value, str) and value:
             return Path(os.path.expanduser(value))
         if origin is int and isinstance(value, float) and value.is_integer():
@@ -98,4 +92,4 @@ def _describe(kind: Any) -> str:
     origin = get_origin(kind) or kind
     if origin is Literal:
         return "one of " + ", ".join(map(str, get_args(kind)))
-    return _WORDS[dict if is_dataclass(kind) else list if origin is tuple else origin]
+    return _WORDS[dict if is_dataclass(kind) else origin]

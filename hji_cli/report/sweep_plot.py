@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
 
 from matplotlib.lines import Line2D
 
@@ -24,8 +25,10 @@ def plot_sweep(path: Path, groups: dict[str, list[SweptRun]]) -> None:
         handles = []
         for number, (label, runs) in enumerate(groups.items()):
             cycle, colour = divmod(number, len(COLOURS))
-            look = {"color": COLOURS[colour], "linestyle": DASHES[cycle % len(DASHES)]}
-            handles.append(Line2D([], [], label=literal(shorten(label, 70)) or "each seed", **look))
+            look: Any = {"color": COLOURS[colour], "linestyle": DASHES[cycle % len(DASHES)]}
+            name = literal(shorten(label, 70)) or "each seed"
+            name += "" if any(run.metrics for run in runs) else " (no results)"
+            handles.append(Line2D([], [], label=name, **look))
             for run in runs:
                 for panel, key in zip(axes, keys, strict=False):
                     rows = [row for row in run.metrics if row.get(key, 0) > 0]

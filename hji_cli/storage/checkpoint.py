@@ -12,6 +12,7 @@ import torch
 from hji_cli.errors import InputError
 from hji_cli.games.catalog import GameSpec, build_game, fingerprint
 from hji_cli.games.equation import Equation
+from hji_cli.games.source import split_file
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.files import write_atomically
 from hji_cli.storage.run_directory import CHECKPOINT
@@ -36,7 +37,7 @@ def open_run(
     """The run in a run directory or a checkpoint file. A user's own game must be named."""
     file = find_checkpoint(path)
     content = read_checkpoint(file)
-    spec = stored_spec(content, game, file)
+    spec = game_spec(content["config"], game, file)
     solution = stored_solution(content, Equation(build_game(spec), device))
     directory = file.parent.parent if file.parent.name == CHECKPOINT.parent.name else file.parent
     config, metrics, summary = content["config"], content["metrics"], content["summary"]
@@ -86,37 +87,31 @@ def _digest(archive: bytes) -> bytes:
     return hashlib.sha256(archive).hexdigest().encode()
 
 
-def describe_game(spec: GameSpec, equation: Equation) -> dict[str, Any]:
-    """A checkpoint's `game` entry."""
-    model = fingerprint(spec.file) if spec.file else None
-    return {**vars(spec), "fingerprint": model, "states": equation.d}
-
-
-def stored_spec(content: dict[str, Any], game: str | Path | None, file: Path) -> GameSpec:
-    """The checkpoint's game. The only file run is `game`, and only if its model is unchanged."""
-    stored = content["game"]
-    if stored["name"] != "custom":
+def game_spec(config: dict[str, Any], game: str | Path | None, run: Path) -> GameSpec:
+    """A recorded config's game. The only file run is `game`, and only if its model is unchanged."""
+    parameters = dict(config["problem"])
+    name, recorded = parameters.pop("name", ""), parameters.pop("file", None)
+    if name != "custom":
         if game is not None:
-            raise InputError(f"{file} is a run of the built-in {stored['name']}; leave game= out")
-        return GameSpec(stored["name"], stored["parameters"])
+            raise InputError(f"{run} is a run of the built-in {name}; leave game= out")
+        return GameSpec(name, parameters)
     if game is None:
         raise InputError(
-            f"{file} is a run of your own game, and a checkpoint runs no code by itself: "
-            f"add game=FILE (it was trained from {stored['file']})"
+            f"{run} is a run of your own game, and a checkpoint runs no code by itself: "
+            f"add game=FILE (it was trained from {recorded})"
         )
-    path, name = _split_class(os.path.expanduser(game))
-    trained = _split_class(stored["file"])[1]
-    if name and trained and name != trained:
-        raise InputError(f"game={game}: {file} was trained on the class {trained}")
-    named = f"{path}:{name or trained}" if name or trained else path
-    if fingerprint(named) != stored["fingerprint"]:
-        raise InputError(f"game={game}: the model in this file is not the one that {file} solved")
-    return GameSpec("custom", stored["parameters"], named)
+    (path, chosen), trained = split_file(str(game)), config["model"]["class"]
+    if chosen and trained and chosen != trained:
+        raise InputError(f"game={game}: {run} was trained on the class {trained}")
+    file = f"{path}:{chosen or trained}" if chosen or trained else str(path)
+    if fingerprint(file) != config["model"]["fingerprint"]:
+        raise InputError(f"game={game}: the model in this file has changed since {run} was trained")
+    return GameSpec(name, parameters, file)
 
 
-def _split_class(file: str) -> tuple[str, str]:
-    path, _, name = file.rpartition(":")
-    return (path, name) if path and name.isidentifier() else (file, "")
+def identify_model(file: str) -> dict[str, str | None]:
+    """A config's `model`: what is recorded of a user's file, to know it again."""
+    return {"class": split_file(file)[1], "fingerprint": fingerprint(file)}
 
 
 def stored_solution(content: dict[str, Any], equation: Equation) -> Solution:

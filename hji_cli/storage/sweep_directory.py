@@ -54,10 +54,10 @@ def record_failure(directory: Path, name: str, text: str) -> None:
 def outcome(directory: Path, name: str) -> tuple[str, str]:
     """A run's status, and the cause if it failed or diverged."""
     summary, failure = read_json(directory / name / SUMMARY), failure_file(directory, name)
-    if failure.is_file():
-        return "failed", failure.read_text("utf-8").partition("\n")[0]
     if summary.get("status") in ("finished", "diverged"):
         return summary["status"], summary.get("message", "")
+    if failure.is_file():
+        return "failed", failure.read_text("utf-8").partition("\n")[0]
     return "unfinished" if summary else "not started", ""
 
 
