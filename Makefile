@@ -27,3 +27,8 @@ lint: install
 
 references: install
 	$(BIN)/python -m hji_cli.references
+
+# For example: make reproduce ARGS="device=cuda --parts table"
+.PHONY: reproduce
+reproduce: install
+	$(BIN)/python benchmarks/reproduce.py $(ARGS)
