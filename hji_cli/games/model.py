@@ -1,108 +1,92 @@
-"""A game's methods, made to work on any device, in any dtype and at kinks."""
+"""A game's own functions, on one device and in one dtype."""
 
-import copy
-from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from hji_cli.games.blame import blaming_user
-from hji_cli.games.game import Game
-
-_ROOTS = {"sqrt", "hypot", "norm", "linalg_norm", "linalg_vector_norm", "dist"}
-_POWERS = {"pow", "__pow__", "float_power"}
-_CASTS = {"float", "double", "half"}
+from hji_cli.games.game import Game, defines
+from hji_cli.games.placement import Adapter, placed
 
 
 class Model:
-    """A private copy of a game. Call its methods through `call`."""
+    """Shapes: t (n,), x (n, d), a (n, m), b (n, k). `game` is a private copy."""
 
-    def __init__(self, game: Game, device: torch.device, dtype: torch.dtype):
+    def __init__(
+        self, game: Game, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
+    ):
         # With its index, so that it compares equal to the device of a tensor.
         self.device, self.dtype = torch.empty(0, device=device).device, dtype
-        self.game: Game = self._moved(game, {})
+        self.game = placed(game, self.device, dtype)
+        self.domain, self.d, self.T = self.game.domain, game.domain.dim, game.horizon
+        self.m, self.k = game.control.dim, game.disturbance.dim
+        self._reaches, self._avoids = defines(game, "target"), defines(game, "obstacle")
+        self.is_tube = self._reaches or self._avoids
+        self.control_minimises = self._reaches or not self._avoids  # False in an avoid tube
+        self._is_angle = torch.zeros(self.d, dtype=torch.bool, device=self.device)
+        self._is_angle[game.periodic] = True
         self._plain: set[tuple[str, bool]] = set()
 
     def call(self, method: str, *arguments: Tensor) -> Any:
-        """The method's result. What it raises becomes an InputError with the user's line."""
-        differentiated = torch.is_grad_enabled()
+        """A method's result. What it raises becomes an InputError with the user's line."""
+        use = method, torch.is_grad_enabled()
         with blaming_user():
-            if (method, differentiated) in self._plain:
+            if use in self._plain:
                 return getattr(self.game, method)(*arguments)
-            with _Adapter(self, differentiated) as adapter:
+            with Adapter(self.device, self.dtype) as adapter:
                 result = getattr(self.game, method)(*arguments)
-            result = tree_map_only(Tensor, adapter.placed, result)
+        result = adapter.place(result)
         if not adapter.was_needed:  # it costs microseconds an operation
-            self._plain.add((method, differentiated))
+            self._plain.add(use)
         return result
 
-    def place(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+    def drift(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """f, (n, d)."""
+        return self.call("drift", t, x, a, b)
 
-    def _moved(self, value: Any, done: dict[int, Any]) -> Any:
-        """A copy of `value` with its tensors placed. Other objects are shared."""
-        if id(value) in done:
-            return done[id(value)]
-        if isinstance(value, Tensor):
-            return self.place(value.detach())
-        if isinstance(value, torch.nn.Module):
-            return copy.deepcopy(value).to(self.device, self.dtype).requires_grad_(False)
-        if type(value) in (list, tuple):
-            return type(value)(self._moved(item, done) for item in value)
-        if type(value) is dict:
-            return {key: self._moved(item, done) for key, item in value.items()}
-        if isinstance(value, Game) or _holds_tensors(value):
-            done[id(value)] = twin = copy.copy(value)
-            vars(twin).update(self._moved(dict(vars(value)), done))
-            return twin
-        return value
+    def running_cost(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """c, (n,)."""
+        return self.call("running_cost", t, x, a, b)
 
+    def terminal(self, x: Tensor) -> Tensor:
+        """g, (n,). In a tube it follows from the target and the obstacle at T."""
+        if not self.is_tube:
+            return self.call("terminal_cost", x)
+        lower, upper = self.bounds(torch.full_like(x[:, 0], self.T), x)
+        assert upper is not None
+        return upper if lower is None else torch.maximum(lower, upper)
 
-def _holds_tensors(value: Any) -> bool:
-    if isinstance(value, type | ModuleType) or callable(value):
-        return False
-    return any(isinstance(item, Tensor) for item in getattr(value, "__dict__", {}).values())
+    def terminal_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """g (n,) and ∇g (n, d), without a graph. Finite at kinks."""
+        with torch.inference_mode(False), torch.enable_grad():
+            x = x.detach().clone().requires_grad_()
+            g = self.terminal(x)
+            if not g.requires_grad:
+                return g, torch.zeros_like(x)
+            return g.detach(), torch.autograd.grad(g.sum(), x, materialize_grads=True)[0]
 
+    def sigma(self, t: Tensor, x: Tensor) -> Tensor:
+        """σ: () for a multiple of the identity, (d, w) if constant, else (n, d, w)."""
+        sigma = self.call("diffusion", t, x)
+        return torch.as_tensor(sigma, dtype=self.dtype, device=self.device)
 
-class _Adapter(TorchFunctionMode):
-    """Places the tensors that a copy cannot reach: constants, and those made inside methods."""
+    def bounds(self, t: Tensor, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """(lower, upper), each (n,) or None: (None, ℓ) reach, (None, h) avoid, (−h, ℓ) both."""
+        target = self.call("target", t, x) if self._reaches else None
+        if not self._avoids:
+            return None, target
+        obstacle = self.call("obstacle", t, x)
+        return (None, obstacle) if target is None else (-obstacle, target)
 
-    def __init__(self, model: Model, differentiated: bool):
-        super().__init__()
-        self.model, self.differentiated, self.was_needed = model, differentiated, False
+    def wrap(self, x: Tensor) -> Tensor:
+        """The same states with their angles inside the domain."""
+        if not self.game.periodic:
+            return x
+        lower, upper = self.domain.lower, self.domain.upper
+        return torch.where(self._is_angle, lower + (x - lower) % (upper - lower), x)
 
-    def placed(self, tensor: Tensor) -> Tensor:
-        result = self.model.place(tensor)
-        self.was_needed |= result is not tensor
-        return result
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        name = getattr(function, "__name__", "")
-        args, kwargs = tree_map_only(Tensor, self.placed, (args, kwargs or {}))
-        if name in _CASTS:
-            self.was_needed |= function(args[0]).dtype != self.model.dtype
-            return args[0].to(self.model.dtype)
-        if self.differentiated and args and _has_kink(name, args):
-            self.was_needed = True
-            return _flat_at_zero(function, args, kwargs)
-        result = function(*args, **kwargs)
-        return self.placed(result) if isinstance(result, Tensor) else result
-
-
-def _has_kink(name: str, args: tuple[Any, ...]) -> bool:
-    fractional = name in _POWERS and isinstance(args[-1], float) and not args[-1].is_integer()
-    return isinstance(args[0], Tensor) and (name in _ROOTS or fractional)
-
-
-def _flat_at_zero(function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
-    """A root or a norm, with every derivative zero rather than NaN where its value is zero."""
-    exact = function(*tree_map_only(Tensor, Tensor.detach, args), **kwargs)
-    same = args[0] == (args[1] if function.__name__ == "dist" else 0)
-    nudged = function(args[0] + 1e-12 * same.to(args[0].dtype), *args[1:], **kwargs)
-    return torch.where(exact == 0, exact, nudged)
+    def describe(self, t: Tensor, x: Tensor) -> str:
+        """One point, t () and x (d,), by the names of its states."""
+        named = [f"{n}={v:.4g}" for n, v in zip(self.game.state_names, x.tolist(), strict=True)]
+        return ", ".join([f"t={float(t):.4g}", *named[:8], *(["…"] if self.d > 8 else [])])

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from hji_cli.errors import InputError
 from hji_cli.games.parameters import Matrix, array, integer
@@ -38,7 +37,7 @@ class ActionSet(ABC):
         return torch.addcmul(self.centre, self.half_width, z)
 
     def unit(self, a: Tensor) -> Tensor:
-        """Actions (n, dim) -> their offsets from the centre, in half widths."""
+        """Actions (n, dim) -> coordinates of size 1."""
         return (a - self.centre) / self.half_width.clamp_min(_TINY)
 
     def contains(self, a: Tensor, tolerance: float = 1e-5) -> Tensor:
@@ -58,9 +57,14 @@ class ActionSet(ABC):
     def minimise(self, slope: Tensor, curvature: Tensor | None = None) -> Tensor:
         """The z that minimises Σ slopeᵢ zᵢ + ½ curvatureᵢ zᵢ², if `solves` the curvature."""
 
-    def solves(self, curvature: Tensor) -> bool:
-        """Whether `minimise` is exact for these curvatures, (n, unit_dim)."""
-        return True
+    def solves(self, curvature: Tensor) -> Tensor:
+        """Whether `minimise` is exact for each row of curvatures, (n,)."""
+        return (curvature == 0).all(1)
+
+    def reference(self) -> Tensor:
+        """A member, (1, unit_dim), off every axis of symmetry. Three times it is one too."""
+        golden = torch.arange(self.unit_dim).to(self.centre) * 0.618 % 1
+        return (0.15 + 0.15 * golden[None]) / self.unit_dim**0.5
 
     def _uniform(self, n: int, columns: int, generator: torch.Generator | None) -> Tensor:
         return self.centre.new_empty(n, columns).uniform_(generator=generator)
@@ -94,6 +98,9 @@ class Box(ActionSet):
         slope = _off_the_summit(slope, curvature)
         return -slope / torch.maximum(slope.abs(), curvature.clamp_min(_TINY))
 
+    def solves(self, curvature: Tensor) -> Tensor:
+        return curvature.isfinite().all(1)
+
 
 class Ball(ActionSet):
     """All x with ‖(x − centre) / radius‖₂ ≤ 1. A radius for each axis makes it an ellipsoid."""
@@ -123,8 +130,8 @@ class Ball(ActionSet):
         length = slope.norm(dim=1, keepdim=True)
         return -slope / torch.maximum(length, curvature[:, :1].clamp_min(_TINY))
 
-    def solves(self, curvature: Tensor) -> bool:
-        return torch.allclose(curvature, curvature[:, :1], rtol=1e-6, atol=0)
+    def solves(self, curvature: Tensor) -> Tensor:
+        return torch.isclose(curvature, curvature[:, :1], rtol=1e-3, atol=0).all(1)
 
 
 class Reals(ActionSet):
@@ -142,10 +149,10 @@ class Reals(ActionSet):
 
     def minimise(self, slope: Tensor, curvature: Tensor | None = None) -> Tensor:
         assert curvature is not None
-        return -slope / curvature.clamp_min(0)  # not finite where there is no minimum
+        return -slope / curvature
 
-    def solves(self, curvature: Tensor) -> bool:
-        return bool((curvature > 0).all())
+    def solves(self, curvature: Tensor) -> Tensor:
+        return (curvature > 0).all(1)
 
 
 class Finite(ActionSet):
@@ -155,28 +162,28 @@ class Finite(ActionSet):
         self.points = _rows("Finite's list of actions", points)
         lower, upper = self.points.aminmax(dim=0)
         super().__init__((lower + upper) / 2, (upper - lower) / 2)
-        self.unit_points = self.unit(self.points)
+        # A power of two, so that a game sees exactly the listed numbers and may compare with them.
+        self.scale = 2.0 ** self.points.abs().amax(0).clamp_min(_TINY).log2().round()
+        self.unit_points = self.points / self.scale
 
     def sample_unit(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         choice = (self._uniform(n, 1, generator)[:, 0] * len(self.points)).long()
         return self.unit_points[choice.clamp_max(len(self.points) - 1)]
 
     def embed(self, z: Tensor) -> Tensor:
-        # Exactly the listed numbers, as a game may compare with them; the gradient is unchanged.
-        smooth = super().embed(z)
-        return smooth if z.requires_grad else self.points[self._nearest(z)]
+        return z * self.scale
+
+    def unit(self, a: Tensor) -> Tensor:
+        return a / self.scale
 
     def project(self, z: Tensor) -> Tensor:
-        return self.unit_points[self._nearest(z)]
+        return self.unit_points[torch.cdist(z, self.unit_points).argmin(1)]
 
     def minimise(self, slope: Tensor, curvature: Tensor | None = None) -> Tensor:
-        values = slope @ self.unit_points.T
-        if curvature is not None:
-            values = values + curvature @ self.unit_points.T.square() / 2
-        return self.unit_points[values.argmin(1)]
+        return self.unit_points[(slope @ self.unit_points.T).argmin(1)]
 
-    def _nearest(self, z: Tensor) -> Tensor:
-        return (z[:, None] - self.unit_points).square().sum(2).argmin(1)
+    def reference(self) -> Tensor:
+        return self.unit_points[:1]
 
 
 class Polytope(ActionSet):
@@ -213,10 +220,10 @@ class Polytope(ActionSet):
         return (z - ((totals - 1) / counts).amax(1, keepdim=True)).clamp_min(0)
 
     def minimise(self, slope: Tensor, curvature: Tensor | None = None) -> Tensor:
-        return one_hot(slope.argmin(1), self.unit_dim).to(slope.dtype)
+        return torch.zeros_like(slope).scatter(1, slope.argmin(1, keepdim=True), 1.0)
 
-    def solves(self, curvature: Tensor) -> bool:
-        return not curvature.any()
+    def reference(self) -> Tensor:
+        return super().reference() / self.unit_dim**0.5  # the rest of the weight is the centre's
 
 
 class Product(ActionSet):

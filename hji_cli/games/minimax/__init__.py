@@ -1,0 +1,1 @@
+"""Both players' optimal actions at a gradient p, found from the model alone."""
