@@ -18,13 +18,13 @@ class Evaluation:
         self.other: Solution | None = None
         files = [self.file, *([find_checkpoint(config.against)] if config.against else [])]
         # A user's game may be compared with the built-in that it copies.
-        own = [read_checkpoint(file)["game"]["name"] == "custom" for file in files[1:]]
-        first_is_built_in = any(own) and read_checkpoint(self.file)["game"]["name"] != "custom"
+        mixed = len(files) == 2 and _is_custom(files[0]) != _is_custom(files[1])
+        games = [None if mixed and not _is_custom(file) else config.game for file in files]
         device = choose_device(config.device)
-        self.run = open_run(self.file, None if first_is_built_in else config.game, device)
+        self.run = open_run(self.file, games[0], device)
         self.solution, self.equation = self.run.solution, self.run.solution.equation
         if config.against:
-            other = open_run(files[1], config.game if own[0] else None, device)
+            other = open_run(files[1], games[1], device)
             self.other = other.solution
             mine, theirs = self.equation, self.other.equation
             if (mine.d, mine.T) != (theirs.d, theirs.T):
@@ -122,3 +122,7 @@ class Evaluation:
             known = ", ".join(names if len(names) <= 12 else [*names[:3], "…", names[-1]])
             raise InputError(f"{key}: there is no state {name}; the states are {known}")
         return indices[str(name)]
+
+
+def _is_custom(file: Path) -> bool:
+    return read_checkpoint(file)["config"]["problem"]["name"] == "custom"

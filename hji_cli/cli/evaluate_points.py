@@ -1,5 +1,6 @@
 """hji-eval points=FILE: the solution at each row, a chunk at a time."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -20,6 +21,7 @@ SHOWN = 10
 def answer_points(job: Evaluation) -> None:
     config, equation = job.config, job.equation
     assert config.points
+    gc.freeze()  # or the rows' many small lists have the collector walk through torch's objects
     source = PointsFile(config.points, equation)
     chunks: Iterable[Chunk] = covered_chunks(job, source)
     # Whole columns, for the errors. They take four bytes a row.

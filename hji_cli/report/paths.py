@@ -8,7 +8,7 @@ import torch
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 from PIL import Image
 from torch import Tensor
 
@@ -20,6 +20,7 @@ from hji_cli.report.style import COLOURS, INK, chart, literal, panels
 
 HEAT = LinearSegmentedColormap.from_list("heat", ["#FFFFFF", "#FDE3BD", "#F5A25D", "#C9432F"])
 PATH, TARGET, OBSTACLE = "#0B4F8A", COLOURS[2], "#C9432F"
+TRAIL = LinearSegmentedColormap.from_list("trail", ["#A9C7DF", "#3F88BF", PATH])
 MOST_PATHS, MOST_STATES, FRAMES = 60, 6, 26
 
 
@@ -32,6 +33,8 @@ class Scene:
         x = paths.x[:, :MOST_PATHS]
         self.s = self.plane.project(x)  # (nodes, n, 2)
         self.wraps = _wraps(equation, x)[..., (self.plane.directions != 0).any(0).cpu()].any(2)
+        self.domain = self.plane.lower, *(self.plane.upper - self.plane.lower)
+        self.plane.widen(self.s.reshape(-1, 2))
         self.actions = paths.a[:1, 0], paths.b[:1, 0]
         costs = np.array([self._cost(t)[2] for t in np.linspace(0, equation.T, 5)])
         self.highest_cost = 0.0 if equation.is_tube else float(np.nan_to_num(costs).max())
@@ -49,26 +52,39 @@ class Scene:
         """The scene at time t and the paths until then. Returns the legend's entries."""
         legend = self._draw_sets(axes, t) if self.equation.is_tube else self._draw_costs(axes, t)
         reached = self.t <= t + 1e-6 * self.equation.T
-        segments = np.stack([self.s[:-1], self.s[1:]], 2)[reached[1:] & ~self.wraps]
-        axes.add_collection(LineCollection(list(segments), colors=PATH, lw=1.1, capstyle="round"))
+        axes.add_patch(Rectangle(*self.domain, fill=False, ec="#9A9A9A", lw=0.6, ls=(0, (4, 3))))
+        drawn = reached[1:] & ~self.wraps
+        # Trails fade with age, or they would seem to cross what has since moved over them.
+        fresh = np.exp(-4 * (t - self.t[1:][drawn]).clip(0) / self.equation.T)
+        segments = list(np.stack([self.s[:-1], self.s[1:]], 2)[drawn])
+        trails = LineCollection(segments, colors=TRAIL(fresh), linewidths=0.7 + 1.2 * fresh)
+        axes.add_collection(trails).set_capstyle("round")
         started = reached[0].nonzero()[0]
         heads = self.s[reached.sum(0)[started] - 1, started]
-        axes.scatter(*self.s[0].T, s=9, c="white", edgecolors=PATH, linewidths=0.7, zorder=3)
-        axes.scatter(*heads.T, s=22, c=PATH, edgecolors="white", linewidths=0.6, zorder=4)
+        axes.scatter(
+            *self.s[0].T, s=8, c="white", edgecolors=TRAIL([0.3]), linewidths=0.8, zorder=3
+        )
+        axes.scatter(*heads.T, s=28, c=PATH, edgecolors="white", linewidths=0.6, zorder=4)
         self.plane.dress(axes, t)
-        start = Line2D([], [], ls="", marker="o", ms=3.5, mfc="white", mec=PATH, label="start")
+        start = Line2D(
+            [], [], ls="", marker="o", ms=3.5, mfc="white", mec=TRAIL(0.3), label="start"
+        )
         return [start, Line2D([], [], color=PATH, marker="o", ms=4, label="path so far"), *legend]
 
     def _draw_costs(self, axes: Any, t: float) -> list[Any]:
         legend: list[Any] = []
         if self.highest_cost > 0:
-            levels = np.linspace(0, self.highest_cost, 16)
-            axes.contourf(*self._cost(t), levels, cmap=HEAT, extend="max")
+            u, v, cost = self._cost(t)
+            axes.pcolormesh(
+                u, v, cost, cmap=HEAT, vmin=0, vmax=self.highest_cost, shading="gouraud"
+            )
+            rings = self.highest_cost * np.array([0.2, 0.5, 0.8])
+            axes.contour(u, v, cost, rings, colors=[OBSTACLE], linewidths=0.5, alpha=0.35)
             legend.append(Patch(color=HEAT(0.75), label="running cost"))
         u, v, g = self.plane.sample(lambda _, x: self.equation.terminal(x), t)
         least = np.unravel_index(g.argmin(), g.shape)
         if (g == g.min()).sum() <= 4:  # a valley or a plateau is no goal
-            style = {"ms": 12, "mfc": TARGET, "mec": "white", "mew": 0.6, "zorder": 5}
+            style = {"ms": 14, "mfc": TARGET, "mec": "white", "mew": 0.6, "zorder": 5}
             legend += axes.plot(u[least], v[least], "*", label="least terminal cost", **style)
         return legend
 
@@ -96,7 +112,7 @@ class Scene:
 def plot_scene(path: Path, equation: Equation, plane: Slice, paths: Paths) -> Path:
     """Snapshots of the paths, projected on a plane."""
     scene = Scene(equation, plane, paths)
-    with panels(path, 1, 4, (2.6, 3.15), sharey=True) as (figure, all_axes):
+    with panels(path, 1, 4, (2.7, 3.6), sharey=True) as (figure, all_axes):
         for axes, t in zip(all_axes, np.linspace(scene.t.min(), equation.T, 5)[1:], strict=True):
             legend = scene.draw(axes, t)
         figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), fontsize=9)

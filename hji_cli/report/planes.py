@@ -32,6 +32,13 @@ class Plane:
             for i, axis in enumerate((plane.u, plane.v), 1)
         ]
 
+    def widen(self, s: np.ndarray) -> None:
+        """Take in the points s (n, 2), unless they are far away."""
+        width = self.upper - self.lower
+        s = s[(np.abs(s - (self.lower + self.upper) / 2) < 2.5 * width).all(1)]
+        s = np.vstack([s, self.lower, self.upper])
+        self.lower, self.upper = s.min(0) - 0.04 * width, s.max(0) + 0.04 * width
+
     def sample(self, field: Field, t: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nodes' two coordinates and the field there, each (nodes, nodes)."""
         u, v = np.meshgrid(*np.linspace(self.lower, self.upper, self.nodes).T)
@@ -68,7 +75,7 @@ def plot_value(path: Path, solution: Solution, plane: Slice, times: Sequence[flo
     canvas = Plane(solution.equation, plane)
     samples = [canvas.sample(solution.value, t) for t in times]
     finite = np.ma.masked_invalid([value for _, _, value in samples]).filled(0)
-    levels = MaxNLocator(20).tick_values(finite.min(), finite.max())
+    levels = MaxNLocator(24).tick_values(finite.min(), finite.max())
     crossed = False
     with panels(path, 1, len(times), _size(times), sharey=True) as (figure, all_axes):
         for axes, t, (u, v, value) in zip(all_axes, times, samples, strict=True):

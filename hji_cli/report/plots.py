@@ -64,12 +64,12 @@ def _plot_paths(path: Path, solution: Solution, plane: Slice | None) -> Path:
     generator = torch.Generator(equation.device).manual_seed(0)
     if plane is None or (equation.d > 2 and not equation.is_tube):
         starts = equation.domain.sample(7, generator)
-        return plot_states(path, equation, simulate(solution, 0.0, starts, "worst", 60, generator))
+        return plot_states(path, equation, simulate(solution, 0.0, starts, "worst", 200, generator))
     canvas = Plane(equation, plane)
-    shares = np.stack(np.meshgrid(*[np.linspace(0.1, 0.9, 5)] * 2), 2).reshape(-1, 2)
+    shares = np.stack(np.meshgrid(*[np.linspace(0.1, 0.85, 4)] * 2), 2).reshape(-1, 2)
     starts = canvas.states(canvas.lower + shares * (canvas.upper - canvas.lower))
     return plot_scene(
-        path, equation, plane, simulate(solution, 0.0, starts, "worst", 60, generator)
+        path, equation, plane, simulate(solution, 0.0, starts, "worst", 100, generator)
     )
 
 

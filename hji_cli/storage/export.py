@@ -3,6 +3,8 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -57,24 +59,23 @@ def write_controller(file: Path, solution: Solution) -> None:
     equation = solution.equation
 
     def control(t: Tensor, x: Tensor) -> Tensor:
-        gradient = solution.value_and_gradient(t, x)[1]
-        return equation.policy(t, x, gradient, checked=False)[0]
+        return solution.actions(t, x)[0]
 
     x = equation.domain.sample(64, torch.Generator(equation.device).manual_seed(0))
     t = torch.linspace(0, equation.T, len(x)).to(x)
-    # Tracing turns autograd's ∇g into plain operations. One row is traced and then mapped over the
-    # batch, as a game's len(x) would otherwise fix the batch size.
-    row = make_fx(control)(t[:1], x[:1])
-    row = make_fx(torch.func.functionalize(row))(t[:1], x[:1])
-    row.graph.eliminate_dead_code()
-    row.recompile()
-
-    def batched(t: Tensor, x: Tensor) -> Tensor:
-        return torch.vmap(row)(t[:, None], x[:, None])[:, 0]
-
-    graph = make_fx(batched, tracing_mode="symbolic", _allow_non_fake_inputs=True)(t, x)
+    control(t, x)  # whatever is computed once and kept must be kept before tracing
+    # This first trace turns autograd's ∇g into plain operations.
+    with mock.patch("builtins.len", _symbolic_len):
+        graph = make_fx(control, tracing_mode="symbolic", _allow_non_fake_inputs=True)(t, x)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
     n = torch.export.Dim("n")
     program = torch.export.export(graph, (t, x), dynamic_shapes=({0: n}, {0: n}))
     buffer = io.BytesIO()
     torch.export.save(program, buffer)
     write_atomically(file, buffer.getvalue())
+
+
+def _symbolic_len(value: Any, plain_len: Any = len) -> Any:
+    """Python's own len must give an int, so a game's len(x) would fix the batch size."""
+    return value.shape[0] if isinstance(value, Tensor) else plain_len(value)

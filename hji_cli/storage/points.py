@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
@@ -19,7 +19,7 @@ from hji_cli.games.equation import Equation
 
 DELIMITERS = ",;\t| "
 TITLE_LINES = 100  # the header is looked for this far down
-CHUNK_CELLS = 250_000
+CHUNK_CELLS = 100_000
 ROUNDING = 1e-6  # a time printed from float32 may pass T by this share of it
 GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")  # 1,234: one and a bit, or a thousand
 
@@ -165,14 +165,15 @@ class PointsFile:
         cells = [row[column] for row in rows for column in self.columns]
         text = "".join(cells)
         self._check_marks(lines, cells, text)
+        plain = cells
         if "," in text or "−" in text:
-            for row in rows:
-                for column in self.columns:
-                    row[column] = row[column].replace(",", ".").replace("−", "-")
+            plain = list(map(_plain, cells))
+            for (row, column), cell in zip(product(rows, self.columns), plain, strict=True):
+                row[column] = cell
         try:
-            numbers = np.array([row[c] for row in rows for c in self.columns], dtype=np.float64)
+            numbers = np.array(plain, dtype=np.float64)
         except ValueError:
-            numbers = np.array([_number(row[c]) for row in rows for c in self.columns])
+            numbers = np.array(list(map(_number, plain)))
         equation = self.equation
         table = torch.from_numpy(numbers).view(len(rows), -1).to(equation.device, equation.dtype)
         for index in (~table.isfinite()).flatten().nonzero()[:1, 0].tolist():
@@ -194,7 +195,7 @@ class PointsFile:
             if mark in text and mark not in self._marks:
                 marked = [i for i, cell in enumerate(cells) if mark in cell]
                 index, cell = marked[0], cells[marked[0]].strip()
-                if math.isnan(_number(cell.replace(",", ".").replace("−", "-"))):
+                if math.isnan(_number(_plain(cell))):
                     self._refuse_cell(lines, index, f"is {cell[:40]!r}, not a plain number")
                 if self._marks:
                     cause = f"is {cell}, but {self._marks.popitem()[1]}"
@@ -219,6 +220,10 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> Any:
 def _folded(name: str) -> str:
     """A column's name without what people vary: case, spaces, underscores, quotes, a leading #."""
     return re.sub(r"[\s_\"'#]", "", name).casefold()
+
+
+def _plain(cell: str) -> str:
+    return cell.replace(",", ".").replace("−", "-")
 
 
 def _number(cell: str) -> float:

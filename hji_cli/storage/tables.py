@@ -29,9 +29,10 @@ def encode_rows(cells: Iterable[Sequence[object]], numbers: Tensor | None = None
     lines: list[str] = []
     # With this terminator, cells that hold either of its characters are quoted.
     csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(cells)
-    rows = [()] * len(lines) if numbers is None else numbers.tolist()
-    template = ",%.8g" * len(rows[0]) + "\n"
-    text = "".join(line[:-2] + template % tuple(row) for line, row in zip(lines, rows, strict=True))
+    numbers = torch.empty(len(lines), 0) if numbers is None else numbers
+    ending = ",%.8g" * numbers.shape[1] + "\n"
+    template = "".join(line[:-2].replace("%", "%%") + ending for line in lines)
+    text = template % tuple(numbers.flatten().tolist())
     return text.encode(errors="surrogateescape")
 
 
