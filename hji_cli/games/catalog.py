@@ -25,6 +25,8 @@ BUILT_IN: dict[str, type[Game]] = {
     "air3d": Air3D,
 }
 
+_NEEDS_INIT = "{} needs an __init__ that calls super().__init__(domain=…, horizon=…, control=…)"
+
 
 @dataclass(frozen=True)
 class GameSpec:
@@ -38,7 +40,10 @@ def build_game(spec: GameSpec) -> Game:
     kind = _game_class(spec)
     arguments = _arguments(kind, spec.parameters)
     with blaming_user():
-        return kind(**arguments)
+        game = kind(**arguments)
+    if not hasattr(game, "blocks"):
+        raise InputError(_NEEDS_INIT.format(kind.__name__))
+    return game
 
 
 def all_parameters(spec: GameSpec) -> dict[str, Any]:
@@ -76,15 +81,12 @@ def _slots(kind: type[Game]) -> dict[str, inspect.Parameter]:
 
 def _arguments(kind: type[Game], parameters: dict[str, Any]) -> dict[str, Any]:
     if kind.__init__ is Game.__init__:
-        raise InputError(
-            f"{kind.__name__} needs an __init__ that calls "
-            "super().__init__(domain=..., horizon=..., control=...)"
-        )
+        raise InputError(_NEEDS_INIT.format(kind.__name__))
     slots, arguments = _slots(kind), dict(parameters)
     takes_any = inspect.getfullargspec(kind.__init__).varkw and kind.__base__ is Game
     for name in parameters:
         if name not in slots and not takes_any:
-            nearest = suggestion(f"{name}", slots).replace("mean ", "mean problem.")
+            nearest = suggestion(name, slots).replace("mean ", "mean problem.")
             raise InputError(f"problem.{name} is not a parameter of {kind.__name__}; {nearest}")
     for name, slot in slots.items():
         key = f"problem.{name}"

@@ -1,15 +1,19 @@
 """The class that users, and the built-in games, derive from."""
 
+import inspect
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Never
 
 import torch
 from torch import Tensor
 
+from hji_cli.errors import InputError
 from hji_cli.games.grid_axis import GridAxis
-from hji_cli.games.parameters import positive
+from hji_cli.games.parameters import array, integer, positive, suggestion
 from hji_cli.games.sets import ActionSet, Box, Product
+
+_REQUIRED: Any = object()  # so that a misspelt keyword is reported, and not a missing one
 
 
 @dataclass
@@ -65,22 +69,32 @@ class Game:
     def __init__(
         self,
         *,
-        domain: Box,
-        horizon: float,
-        control: ActionSet,
+        domain: Box = _REQUIRED,
+        horizon: float = _REQUIRED,
+        control: ActionSet = _REQUIRED,
         disturbance: ActionSet | None = None,
         state_names: Sequence[str] | None = None,
         periodic: Sequence[int] = (),
         order: Literal["control_first", "disturbance_first"] = "control_first",
         slices: Sequence[Slice] = (),
         blocks: Sequence[Block | Sequence[int]] = (),
+        **unknown: Never,
     ):
+        for name in unknown:
+            known = inspect.getfullargspec(Game.__init__).kwonlyargs
+            raise InputError(f"Game takes no {name}; {suggestion(name, known)}")
+        for name, given in (("domain", domain), ("horizon", horizon), ("control", control)):
+            if given is _REQUIRED:
+                raise InputError(f"super().__init__ needs {name}=...")
+        if not isinstance(domain, Box):
+            raise InputError("domain must be a Box([every lower bound], [every upper bound])")
         self.domain, self.horizon = domain, positive("horizon", horizon)
         self.control, self.order = control, order
         self.disturbance = Product() if disturbance is None else disturbance
         self.state_names = list(state_names or (f"x{i}" for i in range(domain.dim)))
         self.periodic, self.slices = list(periodic), list(slices)
         self.blocks = [b if isinstance(b, Block) else Block(b) for b in blocks]
+        check_declaration(self)
 
     def drift(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
         """f, (n, d)."""
@@ -117,4 +131,45 @@ class Game:
 
 def defines(game: Game, method: str) -> bool:
     """Whether the game has its own version of one of `Game`'s methods."""
-    return getattr(getattr(game, method), "__func__", None) is not getattr(Game, method)
+    own = getattr(game, method)  # a mere attribute, such as a point named `target`, is no method
+    return callable(own) and getattr(own, "__func__", None) is not getattr(Game, method)
+
+
+def check_declaration(game: Game) -> None:
+    """Refuse what `Game.__init__` was given, if it makes no sense."""
+    d, names = game.domain.dim, game.state_names
+    if not game.domain.half_width.all():
+        raise InputError("domain is flat: each upper bound must be above its lower bound")
+    for player in ("control", "disturbance"):
+        if not isinstance(getattr(game, player), ActionSet):
+            raise InputError(f"{player} must be a Box, Ball, Reals, Finite, Polytope or Product")
+    if not game.control.dim:
+        raise InputError("control is empty: for a game without one, use Finite([0])")
+    if game.order not in ("control_first", "disturbance_first"):
+        raise InputError(f'order must be "control_first" or "disturbance_first", not {game.order}')
+    plain = {name.strip().lower() for name in names if isinstance(name, str)} - {"", "t"}
+    if not len(plain) == len(names) == d:
+        raise InputError(f"state_names must be {d} names that differ, case apart, and not 't'")
+    _check_indices("periodic", game.periodic, d)
+    for block in game.blocks:
+        _check_indices("blocks", block.states, d)
+    for plane in game.slices:
+        if not isinstance(plane, Slice):
+            raise InputError("slices must be a list of Slice, such as [Slice(0, 1)]")
+        for axis in (plane.u, plane.v):
+            if isinstance(axis, int):
+                _check_indices("slices", [axis], d)
+            else:
+                array("a direction in slices", axis, (d,))
+        if plane.origin is not None:
+            array("an origin in slices", plane.origin, (d,))
+        directions = plane.frame(game.domain)[1] / game.domain.half_width
+        if torch.linalg.matrix_rank(directions.double(), rtol=1e-14) < 2:
+            raise InputError("each of the slices needs two different directions")
+
+
+def _check_indices(name: str, indices: Sequence[int], d: int) -> None:
+    for index in indices:
+        integer(f"a state's index in {name}", index, 0, d - 1)
+    if len(set(indices)) < len(indices):
+        raise InputError(f"{name} names a state twice")

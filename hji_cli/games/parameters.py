@@ -18,6 +18,8 @@ Matrix = Sequence[Sequence[float]]
 
 def number(name: str, value: Any, lowest: float = -math.inf, highest: float = math.inf) -> float:
     """A finite number in [lowest, highest]."""
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, not {reprlib.repr(value)}")
     if float(value) < lowest:

@@ -99,7 +99,7 @@ class Minimax:
         """Few enough to bound the memory of candidates and of Hessians."""
         size = self.payoff.size(self._everyone)
         numbers = self.payoff.model.d + size
-        numbers += sum(len(search.cover.points) for search in self.plan.searches)
+        numbers += sum(search.width() for search in self.plan.searches) // 8  # it chunks as well
         if any(q.shape == "full" and q.curvature is None for q in self.plan.quadratics):
             numbers *= size
         return max(16, (2**19 if self.payoff.model.device.type == "cpu" else 2**26) // numbers)
@@ -126,7 +126,8 @@ class Minimax:
             return position
         probes = exact[torch.arange(max(2 * len(rows), 128)) % len(rows)]
         plan = find_plan(Prober(self.exact), probes, self._everyone, tune=False)
-        moves = plan.solve(exact).moves
+        pieces = [plan.solve(exact[i : i + 1024]).moves for i in range(0, len(rows), 1024)]
+        moves = {i: torch.cat([piece[i] for piece in pieces]) for i in self._everyone}
         return position.moved(
             {i: z.index_copy(0, rows, moves[i].to(z)) for i, z in enumerate(position.z)}
         )

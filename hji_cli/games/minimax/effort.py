@@ -12,6 +12,7 @@ from hji_cli.games.minimax.search import Answer, Cover, Search
 from hji_cli.games.sets import Finite, Reals
 
 MOST_COMBINATIONS = 4096  # of finite actions
+MOST_AXES = 64  # of continuous ones
 _TOP = 4  # the level, of breadth and of depth, that the lower ones are compared with
 _GOOD = 5e-5  # the root mean square shortfall, over how much the actions can move L
 
@@ -28,7 +29,10 @@ def find_search(
 
     if not tune or not layout.axes:
         return search(2, 2)
-    probes, sign = probes[: 256 if answer is None else 48], prober.payoff.sign(group[0])
+    probes, sign = (
+        probes[: max(512 // (1 + layout.axes), 48) if answer is None else 48],
+        prober.payoff.sign(group[0]),
+    )
     best = search(_TOP, _TOP - 1 + (layout.axes == 1)).solve(probes)
     _refuse_unbounded(probes, group, best.moves, best.value)
 
@@ -54,6 +58,12 @@ class _Layout:
         self.finite = {i: s.unit_points for i in group if isinstance(s := factors[i], Finite)}
         self.smooth = tuple(i for i in group if i not in self.finite)
         self.axes = prober.payoff.size(self.smooth)
+        if self.axes > MOST_AXES:
+            raise InputError(
+                f"c + p·f has no closed-form optimum in these {self.axes} actions (is it "
+                f"unbounded?), and the numerical minimax takes at most {MOST_AXES}: split the set "
+                "with Product, or give the game its own `minimax` method"
+            )
         self.base = 8 * min(self.axes, 4)
         self.spread, self.gaps = self._spread_out() if self.axes else (torch.zeros(1, 0), [0.0])
 
@@ -127,8 +137,8 @@ def _refuse_unbounded(
             for row in far.nonzero().flatten().tolist():
                 player, action = ("control", "a") if payoff.is_control(i) else ("disturbance", "b")
                 trend = "rise" if payoff.sign(i) > 0 else "fall"
+                where = payoff.model.describe(probes.t[row], probes.x[row])
                 raise InputError(
-                    f"the minimax is unbounded: the {player} gains without limit at "
-                    f"{payoff.model.describe(probes.t[row], probes.x[row])}. Bound its set, or make "
-                    f"running_cost {trend} faster with large {action}"
+                    f"the minimax is unbounded: the {player} gains without limit at {where}. "
+                    f"Bound its set, or make running_cost {trend} faster with large {action}"
                 )

@@ -16,7 +16,7 @@ Moves = dict[int, Tensor]  # a factor's index -> its action in unit coordinates
 
 def is_traced() -> bool:
     """Whether a graph is being recorded, so that nothing may branch on data or on sizes."""
-    return torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
 
 
 class Payoff:

@@ -52,7 +52,7 @@ class Prober:
         points = points.moved({j: 0 * points.z[j] for j in free})
         lengths = torch.logspace(-12, 12, 49, dtype=torch.float64)
         at_rest, sizes = points.value(), []
-        for axis in range(min(factor.dim, max(4, 20_000 // self.width))):
+        for axis in range(min(factor.dim, max(8, 2000 // self.width))):
             trials = lengths.new_zeros(2, len(lengths), len(points), factor.dim)
             trials[0, ..., axis], trials[1, ..., axis] = lengths[:, None], -lengths[:, None]
             values = points.trying((i,), trials.flatten(0, 1)).value().view(trials.shape[:3])

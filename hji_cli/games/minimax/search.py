@@ -60,6 +60,11 @@ class Search:
         way = "numerical search" if self.cover.frames.shape[1] else "every action tried"
         return way if self.answer is None else f"{way}, against the reply ({self.answer.way()})"
 
+    def width(self) -> int:
+        """About how many numbers the search holds for each row."""
+        axes, size = self.cover.frames.shape[1:]
+        return len(self.cover.points) * size + 2 * self.starts * axes * size
+
     def _refined(self, position: Position, costs: Tensor) -> tuple[Tensor, Tensor]:
         cover, lowest = self.cover, costs
         for neighbour in cover.neighbours.T:
