@@ -15,17 +15,39 @@ class Payoff:
         self.total = torch.zeros_like(like)
         self.floor = torch.full_like(like, -torch.inf)
         self.ceiling = torch.full_like(like, torch.inf)
+        self.left = torch.zeros_like(like, dtype=torch.bool)
+        self.left_before_floor = self.left_before_ceiling = self.left
 
     def add(self, amount: Tensor) -> None:
         self.total = self.total + amount
 
     def bound(self, lower: Tensor | None, upper: Tensor | None, offset: Tensor | float = 0) -> None:
         """What is still to come lies between lower − offset and upper − offset."""
-        floor = self.floor if lower is None else self.close(lower - offset)
+        floor = self.floor
+        if lower is not None:
+            floor = self._close(lower - offset)
+            self.left_before_floor = self.left.where(floor > self.floor, self.left_before_floor)
         if upper is not None:
-            self.ceiling = self.close(upper - offset).maximum(floor)  # the lower bound prevails
+            ceiling = self._close(upper - offset).maximum(floor)  # the lower bound prevails
+            fell = ceiling < self.ceiling
+            self.left_before_ceiling = self.left.where(fell, self.left_before_ceiling)
+            self.ceiling = ceiling
         self.floor = floor
 
-    def close(self, rest: Tensor) -> Tensor:
-        """The payoff (n,) if `rest` is still to come."""
+    def watch(self, covered: Tensor) -> None:
+        self.left = self.left | ~covered
+
+    def keep_finite(self, x: Tensor, stand_in: Tensor) -> Tensor:
+        """Give up paths that have blown up: their payoff is NaN, and they rest at `stand_in`."""
+        finite = x.abs().amax(1) < 1e15  # its square is still a float32
+        self.total = self.total.where(finite, torch.nan)
+        return x.where(finite[:, None], stand_in)
+
+    def settle(self, final: Tensor) -> tuple[Tensor, Tensor]:
+        """The payoff (n,), and whether the path left before the moment that decided it (n,)."""
+        free = self.total + final
+        left = self.left_before_ceiling.where(free > self.ceiling, self.left)
+        return self._close(final), self.left_before_floor.where(free < self.floor, left)
+
+    def _close(self, rest: Tensor) -> Tensor:
         return (self.total + rest).clamp(self.floor, self.ceiling)

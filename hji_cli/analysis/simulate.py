@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.payoff import Payoff
+from hji_cli.analysis.play import brownian, hold
 from hji_cli.errors import InputError
-from hji_cli.solvers.paths import euler_step
 from hji_cli.solvers.solution import Solution
 
 Disturbance = Literal["worst", "random", "none"]
@@ -45,7 +45,7 @@ def simulate(
     x = equation.wrap(x0)
     start = torch.as_tensor(t0, dtype=x.dtype, device=x.device).expand(len(x))
     dt = (equation.T - start) / steps
-    payoff, left, nodes = Payoff(dt), torch.zeros_like(dt, dtype=torch.bool), []
+    payoff, nodes = Payoff(dt), []
     for step in range(steps + 1):
         t = start.lerp(torch.full_like(start, equation.T), step / steps)
         a, b = solution.actions(t, x)
@@ -54,10 +54,10 @@ def simulate(
         elif disturbance == "none":
             b = torch.zeros_like(b)
         nodes.append((t, x, a, b))
-        left |= ~solution.covers(t, x)
+        payoff.watch(solution.covers(t, x))
         payoff.bound(*equation.bounds(t, x))
         if step < steps:
-            payoff.add(equation.running_cost(t, x, a, b) * dt)
-            x = euler_step(equation, t, x, equation.drift(t, x, a, b), dt, generator)
+            x, cost = hold(equation, t, x, a, b, dt, brownian(equation, t, x, dt, generator))
+            payoff.add(cost)
     t, states, a, b = (torch.stack(column) for column in zip(*nodes, strict=True))
-    return Paths(t, states, a, b, payoff.close(equation.terminal(x)), left)
+    return Paths(t, states, a, b, payoff.settle(equation.terminal(x))[0], payoff.left)

@@ -1,0 +1,80 @@
+"""The one-player problem that is left when the other player's policy is frozen."""
+
+from typing import Literal, TypeVar
+
+import torch
+from torch import Tensor
+
+from hji_cli.games.equation import Equation
+from hji_cli.games.game import Game
+from hji_cli.games.sets import Box
+from hji_cli.solvers.solution import Solution
+
+Player = Literal["control", "disturbance"]
+Either = TypeVar("Either")
+
+
+def minimising_sign(equation: Equation, player: Player) -> int:
+    """1 if the player minimises the payoff, and −1 if it maximises."""
+    return 1 if (player == "control") == equation.control_minimises else -1
+
+
+class Response(Equation):
+    """The solution's own equation, in which only `player` still chooses.
+
+    It keeps the game's signs and a tube's bounds, so the solution is a warm start for it.
+    """
+
+    def __init__(self, solution: Solution, player: Player):
+        equation = solution.equation
+        vars(self).update(vars(equation))
+        self.frozen, self.player = solution, player
+        self.sign = minimising_sign(equation, player)
+        self.answer = Equation(_Answer(equation, player, self.sign), self.device, self.dtype)
+        self.numerical = equation.numerical or self.answer.numerical
+
+    def policy(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = self.frozen.actions(t, x)
+        other = b if self.player == "control" else a
+        slope = torch.cat([self.sign * p, torch.zeros_like(other)], 1)
+        own = self.answer.policy(t, torch.cat([x, other], 1), slope)[0]
+        return (own, b) if self.player == "control" else (a, own)
+
+    def greedy(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = self.policy(t, x, p)
+        return self.drift(t, x, a, b), self.running_cost(t, x, a, b)
+
+
+class _Answer(Game):
+    """One player's pointwise choice, as a minimum, with the other's action as further states.
+
+    So the minimax finds the answer to a given action, without calling the frozen network.
+    """
+
+    def __init__(self, equation: Equation, player: Player, sign: int):
+        self.game, self.is_control, self.sign = equation.game, player == "control", sign
+        self.is_tube = equation.is_tube
+        own, other = self._in_order(self.game.control, self.game.disturbance)
+        reach = other.half_width.where(other.half_width > 0, 1)
+        lower = torch.cat([equation.domain.lower, other.centre - reach])
+        upper = torch.cat([equation.domain.upper, other.centre + reach])
+        super().__init__(
+            domain=Box(lower.tolist(), upper.tolist()), horizon=equation.T, control=own
+        )
+
+    def drift(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        state, other = x.tensor_split([self.game.domain.dim], 1)
+        f = self.game.drift(t, state, *self._in_order(a, other))
+        return torch.cat([f, torch.zeros_like(other)], 1)
+
+    def running_cost(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        state, other = x.tensor_split([self.game.domain.dim], 1)
+        return self.sign * self.game.running_cost(t, state, *self._in_order(a, other))
+
+    def terminal_cost(self, x: Tensor) -> Tensor:
+        """It only sets the size of the gradients at which the minimax is planned."""
+        state = x[:, : self.game.domain.dim]
+        return state.sum(1) if self.is_tube else self.game.terminal_cost(state)
+
+    def _in_order(self, first: Either, second: Either) -> tuple[Either, Either]:
+        return (first, second) if self.is_control else (second, first)
