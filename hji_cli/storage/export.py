@@ -3,14 +3,13 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.export.passes import move_to_device_pass
 
+from hji_cli.analysis.feedback import example_points, record
 from hji_cli.errors import InputError
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.files import write_atomically
@@ -55,27 +54,22 @@ def write_value_grid(
 
 
 def write_controller(file: Path, solution: Solution) -> None:
-    """(t (n,), x (n, d)) -> a (n, m) for any n, as a `torch.export` program."""
-    equation = solution.equation
+    """(t (n,), x (n, d)) -> a (n, m) for any n, as a `torch.export` program on the CPU."""
 
     def control(t: Tensor, x: Tensor) -> Tensor:
         return solution.actions(t, x)[0]
 
-    x = equation.domain.sample(64, torch.Generator(equation.device).manual_seed(0))
-    t = torch.linspace(0, equation.T, len(x)).to(x)
-    control(t, x)  # whatever is computed once and kept must be kept before tracing
-    # This first trace turns autograd's ∇g into plain operations.
-    with mock.patch("builtins.len", _symbolic_len):
-        graph = make_fx(control, tracing_mode="symbolic", _allow_non_fake_inputs=True)(t, x)
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    n = torch.export.Dim("n")
-    program = torch.export.export(graph, (t, x), dynamic_shapes=({0: n}, {0: n}))
+    points, batch = example_points(solution, 61), {0: torch.export.Dim("n")}
+    try:
+        program = torch.export.export(
+            record(control, *points), points, dynamic_shapes=(batch, batch)
+        )
+    except (RuntimeError, InputError) as error:
+        cause = str(error).strip().splitlines()[0][:300]
+        raise InputError(
+            "export: the game's methods must not branch on the values or the number of rows "
+            f"(use torch.where), and this one cannot be traced: {cause}"
+        ) from None
     buffer = io.BytesIO()
-    torch.export.save(program, buffer)
+    torch.export.save(move_to_device_pass(program, "cpu"), buffer)
     write_atomically(file, buffer.getvalue())
-
-
-def _symbolic_len(value: Any, plain_len: Any = len) -> Any:
-    """Python's own len must give an int, so a game's len(x) would fix the batch size."""
-    return value.shape[0] if isinstance(value, Tensor) else plain_len(value)
