@@ -12,7 +12,7 @@ class Goal:
     target_error: float | None
     max_rounds: int
     rounds: int = 1  # schedules begun towards the target
-    extend: float | None = None  # a further schedule to begin once this one ends
+    extend: float | None = None  # a further schedule to begin now
     schedule_ended: bool = False
 
     @classmethod
@@ -23,12 +23,12 @@ class Goal:
         """With the train.* keys given beside resume=, at `now` on the run's clock."""
         if not further:
             return self
-        # Limits that a finished run has met do not bind its further training.
-        goal = Goal.of(TrainKeys()) if self.schedule_ended else replace(self)
-        goal.schedule_ended = self.schedule_ended
+        if self.schedule_ended:  # the limits that it has met do not bind its further training
+            goal = replace(Goal.of(TrainKeys()), schedule_ended=True, extend=further.get("extend"))
+        else:  # no extension, so that a command repeated after a kill adds no second one
+            goal = replace(self)
         goal.target_error = further.get("target_error", goal.target_error)
         goal.max_rounds = further.get("max_rounds", goal.max_rounds)
-        goal.extend = further.get("extend", goal.extend)
         if "max_seconds" in further:
             goal.deadline = further["max_seconds"] and now + further["max_seconds"]
             if self.schedule_ended and goal.deadline and not goal.target_error:

@@ -29,8 +29,8 @@ class Record:
     def __init__(self, job: Job, equation: Equation, stored: dict[str, Any] | None, started: float):
         self.job, self.directory, self.device = job, job.directory, equation.device
         self.checkpoint = job.directory / files.CHECKPOINT
-        fresh = {"config": job.config.plain(), "states": equation.d, "metrics": []}
-        self.content: dict[str, Any] = stored or fresh
+        fresh: dict[str, Any] = {"config": job.config.plain(), "states": equation.d, "metrics": []}
+        self.content = stored or fresh
         self.assessment: Assessment | None = None  # of the final solution, if already made
         self.rows: list[dict[str, Any]] = self.content["metrics"]
         self.step = stored["summary"]["steps"] if stored else 0

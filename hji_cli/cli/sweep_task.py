@@ -14,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from hji_cli.cli.command import EXPECTED_ERRORS, one_line
 from hji_cli.cli.interruption import STOP_SIGNALS, Interrupted, signals_handled_by, stop_now
 from hji_cli.cli.job import Job
-from hji_cli.storage.sweep_directory import record_failure
+from hji_cli.storage.sweep_directory import attending, record_failure
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class SweepTask:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signals = () if self.submitit else STOP_SIGNALS
         try:
-            with signals_handled_by(stop_now, signals):
+            with signals_handled_by(stop_now, signals), attending(self.directory, name):
                 if len(self.jobs) > 1:
                     print(
                         job.label + " ".join(o for o in job.overrides if o not in shared),

@@ -39,12 +39,6 @@ def claim(directory: Path) -> Iterator[None]:
         lock.release()
 
 
-def wait_until_free(directory: Path) -> None:
-    if directory.is_dir():
-        with FileLock(directory / ".lock"):
-            pass
-
-
 def read_config(directory: Path) -> dict[str, Any] | None:
     """The recorded config as plain data, with any ${…} in it left as text."""
     file = directory / CONFIG

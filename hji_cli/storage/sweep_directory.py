@@ -1,13 +1,19 @@
 """The files of a sweep: which runs it has, and what became of each."""
 
 import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from hji_cli.errors import InputError
 from hji_cli.storage.files import write_atomically
 from hji_cli.storage.run_directory import METRICS, SUMMARY, SWEEP, read_json, write_json
+
+STOP = ".stop"  # while this file is there, the jobs save and stop
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,31 @@ def record_failure(directory: Path, name: str, text: str) -> None:
     file = failure_file(directory, name)
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, text + "\n")
+
+
+@contextmanager
+def attending(directory: Path, name: str) -> Iterator[None]:
+    """Held by a job from start to end. It waits for a copy left running by an earlier command."""
+    marker, lock = _marker(directory, name)
+    with lock:
+        marker.touch()
+        try:
+            yield
+        finally:
+            marker.unlink()
+
+
+def was_killed(directory: Path, name: str) -> bool:
+    """Waits for the job's end, if it is running."""
+    marker, lock = _marker(directory, name)
+    with lock:
+        return marker.exists()
+
+
+def _marker(directory: Path, name: str) -> tuple[Path, FileLock]:
+    marker = directory / ".jobs" / f"{name}.running"
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    return marker, FileLock(marker.with_suffix(".lock"))
 
 
 def outcome(directory: Path, name: str) -> tuple[str, str]:

@@ -1,0 +1,117 @@
+"""Multiruns: their tables, their failures and their launchers."""
+
+import csv
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hji_cli.cli.train import main
+from hji_cli.report.tables import is_sweep, report_sweep
+
+SWEPT = ["problem=cole_hopf", "problem.d=2,0", "seed=0,1"]
+GAME = """
+import os, signal
+from hji_cli import Box, Game
+
+class Fragile(Game):
+    def __init__(self, fate: str):
+        super().__init__(domain=Box([-1.0], [1.0]), horizon=1.0, control=Box([-1.0], [1.0]))
+        self.fate = fate
+
+    def drift(self, t, x, a, b):
+        if self.fate == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fate == "exits":
+            raise SystemExit(3)
+        return a
+
+    def terminal_cost(self, x):
+        return x[:, 0] ** 2
+"""
+
+
+def rows(file):
+    with open(file, newline="") as opened:
+        return list(csv.DictReader(opened))
+
+
+@pytest.fixture(scope="module")
+def sweep(tiny, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("sweep") / "a sweep=[é]"
+    assert main(["-m", *tiny, *SWEPT, f"hydra.sweep.dir={directory}"]) == 1
+    return directory
+
+
+@pytest.fixture
+def fragile(tmp_path):
+    (tmp_path / "game.py").write_text(GAME)
+    return ["problem=custom", f"problem.file={tmp_path / 'game.py'}"]
+
+
+def test_every_run_has_a_row_and_only_finished_ones_are_averaged(sweep):
+    results = rows(sweep / "results.csv")
+    assert [(r["problem.d"], r["seed"], r["status"]) for r in results] == [
+        ("2", "0", "finished"),
+        ("2", "1", "finished"),
+        ("0", "0", "failed"),
+        ("0", "1", "failed"),
+    ]
+    assert "problem.d" in results[2]["message"]
+    errors = [json.loads((sweep / f"{n}/summary.json").read_text())["true_error"] for n in (0, 1)]
+    mean, std = statistics.mean(errors), statistics.stdev(errors)
+    good, bad = rows(sweep / "table.csv")
+    assert float(good["true_error_mean"]) == pytest.approx(mean)
+    assert float(good["true_error_std"]) == pytest.approx(std)
+    assert (bad["runs"], bad["finished"], bad["true_error_mean"]) == ("2", "0", "")
+    text = (sweep / "table.txt").read_text()
+    assert f"{mean:.2e} ± {std:.2e}" in text and "0 of 2 (2 failed)" in text
+    assert f"${mean:.2e}".partition("e")[0] + r" \times 10^" in (sweep / "table.tex").read_text()
+    assert (sweep / "plots/error_against_time.png").stat().st_size > 0
+
+
+def test_the_table_is_rebuilt_from_the_runs_as_they_stand(sweep, tmp_path):
+    moved = shutil.copytree(sweep, tmp_path / "moved")
+    shutil.rmtree(moved / "1")
+    assert is_sweep(moved) and not is_sweep(moved / "0")
+    assert "1 of 2 (1 not started)" in report_sweep(moved)
+
+
+def test_a_repeated_sweep_trains_nothing_twice_and_another_is_refused(sweep, tiny, capsys):
+    def snapshot():
+        return {f: f.read_bytes() for f in sweep.rglob("*") if f.is_file() and f.suffix != ".png"}
+
+    before = snapshot()
+    assert main(["-m", *tiny, *SWEPT, f"hydra.sweep.dir={sweep}"]) == 1
+    assert main(["-m", *tiny, "seed=5,6", f"hydra.sweep.dir={sweep}"]) == 2
+    assert main([*tiny, f"hydra.run.dir={sweep}"]) == 2
+    assert snapshot() == before
+
+
+def test_users_text_stays_text_and_an_exit_ends_only_its_job(tiny, fragile, tmp_path):
+    fates = "problem.fate=exits,'=1+1','50%_a&b'"
+    assert main(["-m", *tiny, *fragile, fates, f"hydra.sweep.dir={tmp_path / 's'}"]) == 1
+    results = rows(tmp_path / "s/results.csv")
+    assert [r["status"] for r in results] == ["failed", "finished", "finished"]
+    assert [r["problem.fate"] for r in results] == ["exits", "'=1+1", "50%_a&b"]
+    assert r"50\%\_a\&b" in (tmp_path / "s/table.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], ["hydra/launcher=submitit_local"]],
+)
+def test_a_launcher_shares_the_threads_and_outlives_a_killed_job(
+    launcher, tiny, fragile, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    program = Path(sys.executable).with_name("hji-train")
+    command = [program, "-m", *tiny, *fragile, *launcher, "problem.fate=killed,lives"]
+    done = subprocess.run([*command, "hydra.sweep.dir=s é"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 1, done.stderr
+    assert [r["status"] for r in rows(tmp_path / "s é/results.csv")] == ["failed", "finished"]
+    assert json.loads((tmp_path / "s é/1/summary.json").read_text())["threads"] == 1

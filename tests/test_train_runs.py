@@ -1,0 +1,199 @@
+"""Single runs of hji-train: their files, their limits, and training on from them."""
+
+import csv
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from hji_cli.cli.train import main
+from hji_cli.errors import InputError
+from hji_cli.storage.checkpoint import open_run, read_checkpoint
+
+GAME = """
+from hji_cli import Box, Game
+
+class Slide(Game):
+    def __init__(self, push: float = 1.0):
+        super().__init__(domain=Box([-1.0], [1.0]), horizon=1.0, control=Box([-1.0], [1.0]))
+        self.push = push
+
+    def drift(self, t, x, a, b):
+        return self.push * a
+
+    def diffusion(self, t, x):
+        return 0.1
+
+    def terminal_cost(self, x):
+        return x[:, 0] ** 2
+"""
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def metrics(run):
+    with open(run / "metrics.csv") as file:
+        return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]
+
+
+def snapshot(run):
+    return {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "my run=1 [é]"
+
+
+@pytest.fixture
+def train(tiny, run):
+    return lambda *overrides: main([*tiny, *overrides, f"hydra.run.dir={run}"])
+
+
+@pytest.fixture
+def copy(trained, run):
+    return shutil.copytree(trained(), run)
+
+
+def test_a_run_in_a_fresh_process_leaves_a_whole_directory(tiny, tmp_path):
+    command = [Path(sys.executable).with_name("hji-train"), *tiny[:-2]]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    (run,) = (tmp_path / "outputs").iterdir()
+    assert done.stdout.splitlines()[-1].endswith(run.name)
+    for name in (".hydra/config.yaml", "train.log", "plots/convergence.png", "plots/value.png"):
+        assert (run / name).stat().st_size > 0
+    result, rows = summary(run), metrics(run)
+    assert (result["status"], result["steps"], result["seed"]) == ("finished", 30, 0)
+    assert (result["device"], result["threads"]) == ("cpu", 1)
+    assert result["versions"]["torch"] == torch.__version__
+    assert result["estimated_error"] > 0 and result["seconds"] >= rows[-1]["seconds"]
+    assert [(row["iteration"], row["step"]) for row in rows] == [(1, 10), (2, 20), (3, 30)]
+    assert {"loss", "residual", "value_change", "policy_change"} <= rows[0].keys()
+    assert open_run(run).summary == result
+
+
+def test_the_logged_errors_are_those_of_the_saved_network(train, run, tmp_path):
+    points = tmp_path / "my points.csv"
+    points.write_text("t,x0,x1,reference\n0,0.5,0,3\n0.5,0,1,4\n")
+    assert train("problem=cole_hopf", "problem.d=2", f"eval.points={points}") == 0
+    solution, last = open_run(run).solution, metrics(run)[-1]
+    value = solution.value(torch.tensor([0, 0.5]), torch.tensor([[0.5, 0], [0, 1]]))
+    assert last["error"] == pytest.approx(
+        (value - torch.tensor([3, 4])).norm().item() / 5, rel=1e-4
+    )
+    x = solution.equation.domain.sample(2000, torch.Generator().manual_seed(1))
+    exact = solution.equation.game.exact_value(torch.zeros(2000), x)
+    true_error = (solution.value(torch.zeros(2000), x) - exact).norm() / exact.norm()
+    assert last["true_error"] == summary(run)["true_error"]
+    assert last["true_error"] == pytest.approx(true_error.item(), rel=0.1)
+
+    points.unlink()
+    assert main([f"resume={run}", "train.extend=1"]) == 0
+    assert metrics(run)[-1]["error"] > 0
+
+
+def test_check_stops_before_any_run(train, run, capsys):
+    assert train("check=true") == 0
+    assert "passes every check" in capsys.readouterr().out and not run.exists()
+
+
+def test_a_grid_is_a_run_like_any_other(train, run):
+    assert train("method=grid", "grid.nodes=24", "problem=cole_hopf", "problem.d=1") == 0
+    assert summary(run)["true_error"] < 1e-2
+    origin = open_run(run).solution.value(torch.ones(1), torch.zeros(1, 1))
+    assert origin.item() == pytest.approx(torch.tensor(0.5).log().item(), abs=1e-2)
+
+
+def test_max_seconds_cuts_a_long_schedule_short(train, run):
+    assert train("schedule.iterations=1e6", "train.max_seconds=0.5") == 0
+    assert summary(run)["status"] == "finished" and summary(run)["steps"] < 100_000
+
+
+@pytest.mark.parametrize(("target", "met", "steps"), [(10, True, 30), (1e-9, False, 90)])
+def test_target_error_trains_on_until_met_or_capped(target, met, steps, train, run, capsys):
+    assert train("problem=pubsub", f"train.target_error={target}", "train.max_rounds=2") == 0
+    assert (summary(run)["target_met"], summary(run)["steps"]) == (met, steps)
+    assert ("NOT met" in capsys.readouterr().out) != met
+
+
+def test_a_diverged_run_says_so_and_keeps_a_finite_checkpoint(train, run, capsys):
+    wild = ["schedule.learning_rate=1e6", "network.depth=12", "schedule.loss=mse"]
+    assert train(*wild) == 1
+    assert "diverged" in capsys.readouterr().err
+    stored = open_run(run)
+    assert summary(run)["status"] == stored.summary["status"] == "diverged"
+    assert stored.solution.value(torch.zeros(1), torch.zeros(1, 2)).isfinite().all()
+
+
+def test_a_finished_run_is_left_alone_by_its_own_command(train, copy):
+    before = snapshot(copy)
+    assert train("train.threads=1") == 0
+    assert main([f"resume={copy}"]) == 0
+    assert snapshot(copy) == before
+
+
+@pytest.mark.parametrize("change", ["seed=1", "problem.delta=0.2", "problem=pubsub"])
+def test_another_config_is_refused_with_the_run_untouched(change, train, copy, capsys):
+    before = snapshot(copy)
+    assert train(change) == 2
+    assert re.search(f"another run .{change.partition('=')[0]}", capsys.readouterr().err)
+    assert snapshot(copy) == before
+
+
+def test_a_directory_with_someone_elses_metrics_is_refused(train, run):
+    run.mkdir()
+    (run / "metrics.csv").write_text("mine")
+    assert train() == 2
+    assert list(snapshot(run).values()) == [b"mine"]
+
+
+def test_a_finished_run_trains_further(copy):
+    before = metrics(copy)
+    assert main([f"resume={copy}", "train.extend=2"]) == 0
+    assert metrics(copy)[:3] == before
+    assert [row["step"] for row in metrics(copy)] == list(range(10, 100, 10))
+    assert (summary(copy)["status"], summary(copy)["steps"]) == ("finished", 90)
+
+
+def test_a_warm_start_takes_the_weights_to_other_parameters(train, trained, run, capsys):
+    start = f"train.warm_start={trained()}"
+    assert train(start, "problem=pubsub") == 2
+    assert train(start, "network.width=9") == 2
+    assert re.search(r"2 states.*\n.*network.width=8", capsys.readouterr().err)
+    assert train(start, "problem.delta=0.2", "seed=5", "schedule.learning_rate=1e-12") == 0
+    t, x = torch.zeros(3), torch.rand(3, 2)
+    new, old = open_run(run).solution, open_run(trained()).solution
+    assert new.equation.game.delta == 0.2
+    torch.testing.assert_close(new.value(t, x), old.value(t, x))
+
+
+def test_a_users_game_runs_only_when_named_and_unchanged(train, run, tmp_path, capsys):
+    file, ran = tmp_path / "my game.py", tmp_path / "ran"
+    source = f"{GAME}\nopen({str(ran)!r}, 'w').close()\n"
+    file.write_text(source)
+    mine = ["problem=custom", f"problem.file={file}:Slide", "+problem.push=2"]
+    assert train(*mine) == 0
+    ran.unlink()
+
+    with pytest.raises(InputError, match="game="):
+        open_run(run)
+    assert main([f"resume={run}", "train.extend=1"]) == 2
+    file.write_text(source.replace("** 2", "** 4"))
+    assert main([f"resume={run}", f"game={file}"]) == 2
+    assert train(*mine) == 2
+    assert capsys.readouterr().err.count("has changed") == 2
+    assert not ran.exists()
+
+    moved = tmp_path / "moved.py"
+    moved.write_text("# A comment changes no model.\n" + source)
+    assert open_run(run, moved).solution.equation.game.push == 2
+    assert main([f"resume={run}", f"game={moved}", "train.extend=1"]) == 0
+    assert read_checkpoint(run / "checkpoints/last.pt")["summary"]["steps"] == 60
