@@ -3,10 +3,12 @@
 import math
 
 import torch
+from hypothesis import Phase, settings
 
 from hji_cli import Ball, Box, Finite, Game, Polytope, Product, Reals
 
 LINE, SQUARE, HEADING = Box([-1], [1]), Box([-1, -1], [1, 1]), Box([-math.pi], [math.pi])
+seeded = settings(max_examples=25, derandomize=True, deadline=None, phases=[Phase.generate])
 
 
 def made(control=SQUARE, disturbance=None, *, options=None, **methods):

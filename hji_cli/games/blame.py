@@ -1,17 +1,17 @@
 """Turn an exception in a user's file into one line that points at their code."""
 
+import os
 import sysconfig
 import traceback
 from pathlib import Path
 from types import TracebackType
 
+import torch
+
 from hji_cli.errors import InputError
 
-_LIBRARIES = (
-    str(Path(__file__).parents[1]),
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    "<",  # frozen and generated code
-)
+_FOLDERS = Path(__file__).parents[1], Path(torch.__file__).parents[1], sysconfig.get_path("stdlib")
+_LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), "<")  # "<": frozen or generated code
 
 
 class blaming_user:
@@ -23,13 +23,16 @@ class blaming_user:
     def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if not isinstance(error, Exception | SystemExit):
             return
-        frames = [f for f in traceback.extract_tb(trace) if not f.filename.startswith(_LIBRARIES)]
+        stack = traceback.extract_tb(trace)
+        frames = [frame for frame in stack if not frame.filename.startswith(_LIBRARIES)]
+        if isinstance(error, SystemExit) and stack[-1] not in frames:
+            return  # a signal's handler, such as a cluster's before a requeue
         if isinstance(error, SyntaxError) and error.filename:
             raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
         if frames:
             frame = frames[-1]
             where = f"{frame.filename}, line {frame.lineno}, in {frame.name}"
-            raise InputError(f"{where}: {_cause(error)} | {frame.line}") from error
+            raise InputError(f"{where}, `{frame.line}`: {_cause(error)}") from error
 
 
 def _cause(error: BaseException) -> str:
@@ -37,7 +40,7 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, InputError):
         return text
     if "numpy()" in text:
-        return "NumPy cuts the gradient; use torch's functions on t, x, a and b"
+        return "NumPy cuts the gradient; use torch's functions, and torch.tensor for constants"
     if "Boolean value of Tensor" in text or "converted to Scalar" in text or "one element" in text:
         return "t, x, a and b hold many rows; use torch.where for `if`, and torch.sin for math.sin"
     return f"{type(error).__name__}: {text}"

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +12,8 @@ from hji_cli.errors import InputError
 from hji_cli.games.blame import blaming_user
 from hji_cli.games.game import Game
 from hji_cli.games.parameters import suggestion
+
+_DATA = {".csv", ".json", ".mat", ".npy", ".npz", ".pt", ".pth", ".toml", ".txt", ".yaml", ".yml"}
 
 
 def load_class(file: str) -> type[Game]:
@@ -36,13 +39,20 @@ def load_class(file: str) -> type[Game]:
 
 
 def fingerprint(file: str) -> str:
-    """A hash of the code in the file and in the modules it imports from beside it.
+    """A hash of the file's code, and of the modules and data files beside it that it names.
 
     It is blind to comments, docstrings, layout and a `__main__` block, and runs nothing.
     """
     path = split_file(file)[0]
-    trees = [_outline(tree) for tree in _sources(path).values()]
-    return hashlib.sha256(repr(trees).encode()).hexdigest()
+    trees, digest = _sources(path), hashlib.sha256()
+    for tree in trees.values():
+        digest.update(repr(_outline(tree)).encode())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                data = path.resolve().parent / node.value
+                if data.suffix in _DATA and os.path.isfile(data):
+                    digest.update(data.read_bytes())
+    return digest.hexdigest()
 
 
 def split_file(file: str) -> tuple[Path, str | None]:
@@ -66,13 +76,14 @@ def _run(path: Path) -> ModuleType:
     module = ModuleType("hji_game_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12])
     module.__file__ = str(path.resolve())
     sys.modules[module.__name__] = module  # dataclasses look their module up there
-    if str(folder) in sys.path:
-        sys.path.remove(str(folder))
-    sys.path.insert(0, str(folder))  # and it stays, for imports made inside methods
+    sys.path.insert(0, str(folder))
     try:
         with blaming_user():
             exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     finally:
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:  # for imports inside methods; last, so that it hides none
+            sys.path.append(str(folder))
         for name in set(sys.modules) - known:
             if name.partition(".")[0] in siblings:
                 del sys.modules[name]
@@ -92,7 +103,7 @@ def _sources(path: Path) -> dict[Path, ast.Module]:
                 trees[source] = ast.parse(source.read_bytes(), str(source))
         except (OSError, SyntaxError, ValueError) as error:
             raise InputError(f"cannot read {source} as Python: {error}") from error
-        for node in ast.walk(trees[source]):
+        for node in ast.walk(_Pruner().visit(trees[source])):
             if isinstance(node, ast.Import):
                 base, names = folder, [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
@@ -110,14 +121,19 @@ def _sources(path: Path) -> dict[Path, ast.Module]:
 def _outline(node: object) -> object:
     """A syntax tree as nested lists. Unlike `ast.dump`, it is the same in every Python."""
     if isinstance(node, list):
-        return [_outline(item) for item in node if not _is_inert(item)]
+        return [_outline(item) for item in node]
     if isinstance(node, ast.AST):
         fields = [(key, _outline(value)) for key, value in ast.iter_fields(node)]
         return [type(node).__name__, *(field for field in fields if field[1] not in (None, []))]
     return node
 
 
-def _is_inert(node: object) -> bool:
-    if isinstance(node, ast.If):
-        return ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+class _Pruner(ast.NodeTransformer):
+    """Removes, in place, what cannot change a model."""
+
+    def visit_If(self, node: ast.If) -> ast.AST | None:
+        is_main = ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
+        return None if is_main else self.generic_visit(node)
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else node

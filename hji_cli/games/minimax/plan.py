@@ -46,7 +46,7 @@ class Plan:
         return total
 
     def ways(self) -> list[str]:
-        return [solver.way() for solver in (*self.quadratics, *self.searches)]
+        return [q.way() for q in self.quadratics] + [search.way() for search in self.searches]
 
     def way(self) -> str:
         return " and ".join(dict.fromkeys(self.ways()))
