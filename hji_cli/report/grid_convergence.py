@@ -18,17 +18,15 @@ def plot_grid_convergence(path: Path, history: Sequence[Mapping[str, float]]) ->
     )
     with panels(path, size=(4.8, 3.4)) as (_, (axes,)):
         for values, style, label in (
-            (error, "o-", r"$\sup_t\,\|v_n - v\|_2$"),
-            (change, "s-", r"$\sup_t\,\|v_n - v_{n-1}\|_2$"),
+            (error, "o-", r"$\mathrm{sup}_t\,\|v_n - v\|_2$"),
+            (change, "s-", r"$\mathrm{sup}_t\,\|v_n - v_{n-1}\|_2$"),
         ):
             axes.plot(n, np.where(values > 0, values, np.nan), style, markersize=4, label=label)
         fitted = error > ROUNDING
         if fitted.sum() > 2:
-            slope, level = np.polyfit(n[fitted], np.log(error[fitted]), 1)
-            line, label = (
-                np.exp(level + slope * n[fitted]),
-                rf"$C\rho^n$, $\rho$ = {np.exp(slope):.2g}",
-            )
+            rho = np.exp(np.polyfit(n[fitted], np.log(error[fitted]), 1)[0])
+            line = (error / rho**n)[fitted].max() * rho ** n[fitted]
+            label = rf"bound $C\rho^n$, $\rho$ = {rho:.2g}"
             axes.plot(n[fitted], line, "--", color=INK, linewidth=1, label=label)
         chart(axes, "policy iteration $n$", r"relative to $\|v(0)\|_2$")
         axes.set(

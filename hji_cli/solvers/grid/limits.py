@@ -1,5 +1,6 @@
 """Refuse a grid that cannot be held, before any of it is allocated."""
 
+import math
 import os
 
 import torch
@@ -26,9 +27,9 @@ def check_grid(equation: Equation, settings: GridSettings) -> None:
     require_memory(equation, settings, nodes)
 
 
-def snapshots(settings: GridSettings, nodes: float) -> int:
+def snapshots(settings: GridSettings, nodes: float, across: float = math.inf) -> int:
     """Intervals between kept times. By default a multiple of 4, which keeps the quarters of T."""
-    return settings.snapshots or 4 * min(max(int(KEPT_VALUES / max(nodes, 1) / 4), 4), 16)
+    return settings.snapshots or 4 * int(max(min(KEPT_VALUES / max(nodes, 1), across, 128) / 4, 4))
 
 
 def memory_share(equation: Equation, settings: GridSettings, nodes: float) -> float:

@@ -25,14 +25,18 @@ class Survey:
     usual: Tensor  # (2, d): the same for a usual path of those that leave
     sharp: list[bool]  # for `Scheme`
 
+    def fits(self, margin: Margin) -> bool:
+        return bool((margin.width >= self.margin(1.05).width).all())
+
     def margin(self, room: float) -> Margin:
         """A margin of `room` times the farthest excursion, and a little more."""
         return Margin(room * self.excursion + THINNEST, (0.8 * self.usual).clamp(min=0.2))
 
 
-def survey_paths(equation: Equation, field: Field, steps: int) -> Survey:
+def survey_paths(equation: Equation, field: Field, march_steps: int) -> Survey:
     """Paths under the field's greedy policies, from all over the domain and its faces."""
     frame, domain = field.mesh.frame, equation.domain
+    steps = min(max(march_steps // 2, 32), 96)
     generator = torch.Generator(equation.device).manual_seed(0)
     x = domain.sample(PATHS, generator)
     x = (1.5 * x - 0.5 * domain.centre).clamp(domain.lower, domain.upper)
@@ -57,12 +61,19 @@ def survey_paths(equation: Equation, field: Field, steps: int) -> Survey:
         x = torch.where((moving & started)[:, None], ahead, x)
         visited.append(x)
         speeds.append((f @ frame.matrix.to(f).T).abs().mean(0))
-        noise = covariance(equation.sigma(t, x), frame.matrix.to(x)).diagonal(dim1=-2, dim2=-1)
-        noises.append(noise.reshape(-1, equation.d).quantile(0.02, dim=0) / 2)
+        noises.append(_own_noise(covariance(equation.sigma(t, x).double(), frame.matrix)))
     paths = torch.stack(visited)
     y = frame.coordinates(paths.flatten(0, 1)).view_as(paths)
     beyond = (torch.stack([-y.amin(0), y.amax(0)]) - 1).clamp(min=0)  # (2, paths, d)
     usual = beyond.sum(1) / (beyond > 1e-6).sum(1).clamp(min=1)
     reach = torch.stack([paths.amin(1).cummin(0)[0], paths.amax(1).cummax(0)[0]], 1)
-    sharp = torch.stack(noises).amin(0) <= WEAKEST_NOISE * torch.stack(speeds).mean(0)
+    sharp = torch.stack(noises).amin(0) <= WEAKEST_NOISE * torch.stack(speeds).mean(0) + 1e-99
     return Survey(reach, beyond.amax(1), usual, sharp.tolist())
+
+
+def _own_noise(covariance: Tensor) -> Tensor:
+    """½σ² of each axis' noise that the other axes do not share, where it is weakest: (d,)."""
+    d = covariance.shape[-1]
+    floor = torch.diag_embed(1e-9 * covariance.diagonal(dim1=-2, dim2=-1) + 1e-100)
+    own = 1 / (covariance + floor).inverse().diagonal(dim1=-2, dim2=-1)
+    return own.reshape(-1, d).quantile(0.02, dim=0) / 2

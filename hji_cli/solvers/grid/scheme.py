@@ -113,6 +113,7 @@ class Scheme:
         f, c = self.equation.greedy(times, slab.x, guide.flatten(1).T @ self.matrix)
         f = (self.matrix @ f.T).view_as(slopes)
         noise = self._noise(times, slab.x, slopes.shape[1:])
+        is_noisy = noise.reshape(len(slopes), len(slopes), -1).any(2).tolist()
         rate = c.reshape(slopes.shape[1:]).clone()
         load = torch.zeros_like(rate)
         for i, inverse in enumerate(slab.inverse_spacing):
@@ -122,7 +123,7 @@ class Scheme:
             rate.addcmul_(f[i], slopes[i]).addcmul_(speed.mul_(inverse), gaps[i])
             if stiffness is not None:
                 load.add_(speed, alpha=DRIFT_STIFFNESS)
-            if noise[i, i].any():
+            if is_noisy[i][i]:
                 curvature = curvatures[i]
                 if curvature is None:
                     curvature = central(_inner(blocks[0], i), i)[1]
@@ -131,7 +132,7 @@ class Scheme:
                 if stiffness is not None:
                     load.add_(weight, alpha=NOISE_STIFFNESS)
         for i, j in combinations(range(len(slopes)), 2):
-            if noise[i, j].any():
+            if is_noisy[i][j]:
                 weight = 2 * noise[i, j] * slab.inverse_spacing[i] * slab.inverse_spacing[j]
                 rate.addcmul_(weight, central(central(_inner(blocks[0], i, j), i)[0], j)[0])
                 if stiffness is not None:

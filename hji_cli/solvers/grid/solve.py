@@ -23,7 +23,7 @@ from hji_cli.solvers.grid.solution import GridSolution
 from hji_cli.solvers.grid.symmetry import find_mirrors
 from hji_cli.solvers.grid_settings import GridSettings
 
-COARSEST = {1: 48, 2: 32, 3: 16}  # nodes across the domain, by the number of states
+COARSEST = {1: 24, 2: 24, 3: 16}  # nodes across the domain, by the number of states
 WORK = 6e7  # nodes times steps at effort 1: some 20 seconds of one core
 OVERHEAD = 4000  # of a step, in nodes
 NUMERICAL_MINIMAX = 20  # its cost over a closed form's
@@ -73,11 +73,14 @@ class _Solver:
         self.points = equation.domain.sample(
             16_384, torch.Generator(equation.device).manual_seed(0)
         )
-        guess = self.frame.matrix.new_ones(2, equation.d)
-        self._set_margin(Margin(guess, guess / 2))
+        thinnest = self.frame.matrix.new_full((2, equation.d), THINNEST)
+        self._set_margin(Margin(thinnest, thinnest.clone()))
 
     def solve(self) -> GridSolution:
-        pilot, survey = self._find_margin()
+        coarsest = min(COARSEST[self.equation.d], self.settings.nodes or math.inf)
+        pilot, survey = self._settle(self._level(coarsest))
+        self.sharp = survey.sharp
+        self._set_margin(survey.margin(1.3))
         if self.settings.nodes:
             nodes = self.settings.nodes
             require_memory(self.equation, self.settings, math.prod(self._mesh(nodes).shape))
@@ -88,7 +91,8 @@ class _Solver:
             ]
         else:
             levels = self._refine(pilot)
-        fine, error = levels[-1], self._error(levels)[0]
+        fine, survey = self._settle(levels[-1])  # finer policies may lead elsewhere
+        error = self._error([*levels[:-1], fine])[0]
         if self.settings.iterations:
             fine = self._level(fine.across, self.settings.iterations)
             error = math.hypot(error, fine.history[-1]["error"])
@@ -98,18 +102,15 @@ class _Solver:
         reach = survey.reach + torch.stack([-room, room])
         return GridSolution(self.equation, fine.field, reach, error, fine.steps, fine.history)
 
-    def _find_margin(self) -> tuple[Level, Survey]:
-        """Widen the margin until the paths of its own solution keep clear of the edge."""
+    def _settle(self, level: Level) -> tuple[Level, Survey]:
+        """Widen the margin and solve again, until the level's own paths keep clear of the edge."""
         for _ in range(MARGIN_ROUNDS):
-            pilot = self._level(COARSEST[self.equation.d], kept=16)
-            survey = survey_paths(self.equation, pilot.field, min(max(pilot.steps // 2, 32), 128))
-            is_wide_enough = (self.margin.width >= survey.margin(1.05).width).all()
-            self.sharp = survey.sharp
-            if is_wide_enough:
-                self._set_margin(survey.margin(1.3))
-                return pilot, survey
-            wider = survey.margin(1.5)
+            survey = survey_paths(self.equation, level.field, level.steps)
+            if survey.fits(self.margin):
+                return level, survey
+            wider, self.sharp = survey.margin(1.5), survey.sharp
             self._set_margin(replace(wider, width=wider.width.maximum(self.margin.width)))
+            level = self._level(level.across)
         raise InputError(
             "the optimal paths leave every grid around the domain: they explode before the "
             "horizon, so shorten it or bound the drift"
@@ -162,13 +163,13 @@ class _Solver:
     def _mesh(self, across: float) -> Mesh:
         return build_mesh(self.frame, self.axes, self.margin, across)
 
-    def _level(self, across: float, iterations: int = 0, kept: int = 0) -> Level:
+    def _level(self, across: float, iterations: int = 0) -> Level:
         equation, began, mesh = self.equation, time.monotonic(), self._mesh(across)
         nodes = math.prod(mesh.shape)
         steps: list[float] = []
         require_memory(equation, self.settings, nodes)
         scheme = Scheme(equation, mesh, self.sharp)
-        kept = kept or snapshots(self.settings, nodes)
+        kept = snapshots(self.settings, nodes, across)
         times = torch.arange(kept + 1).to(self.frame.centre) / kept * equation.T
         cost = (nodes + OVERHEAD) * (1 + sum(self.sharp) / 3) * (1 + 1.3 * iterations)
         cost *= NUMERICAL_MINIMAX if equation.numerical else 1
