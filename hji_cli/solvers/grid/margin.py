@@ -26,7 +26,8 @@ class Survey:
     sharp: list[bool]  # for `Scheme`
 
     def fits(self, margin: Margin) -> bool:
-        return bool((margin.width >= self.margin(1.05).width).all())
+        """Whether every path kept clear of the margin's edge."""
+        return bool((margin.width >= self.excursion + THINNEST / 2).all())
 
     def margin(self, room: float) -> Margin:
         """A margin of `room` times the farthest excursion, and a little more."""
