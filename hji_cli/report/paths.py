@@ -139,7 +139,9 @@ def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -
     with panels(None, size=(4.4, 4.6)) as (figure, (axes,)):
         figure.set_dpi(110)
         for t in np.linspace(paths.t.min().item(), equation.T, FRAMES):
-            axes.clear()
+            for artist in [*axes.collections, *axes.lines, *axes.patches]:
+                artist.remove()  # clearing the axes would rebuild their ticks
+            axes.set_prop_cycle(None)
             if scene:
                 legend = scene.draw(axes, t)
                 if not frames:

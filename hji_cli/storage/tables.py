@@ -24,13 +24,15 @@ def apart_from(theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
     return names
 
 
-def encode_rows(cells: Iterable[Sequence[object]], numbers: Tensor | None = None) -> bytes:
+def encode_rows(
+    cells: Iterable[Sequence[object]], numbers: Tensor | None = None, digits: int = 8
+) -> bytes:
     """CSV lines of the cells, each followed by its row of `numbers` (n, k)."""
     lines: list[str] = []
     # With this terminator, cells that hold either of its characters are quoted.
     csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(cells)
     numbers = torch.empty(len(lines), 0) if numbers is None else numbers
-    ending = ",%.8g" * numbers.shape[1] + "\n"
+    ending = f",%.{digits}g" * numbers.shape[1] + "\n"
     template = "".join(line[:-2].replace("%", "%%") + ending for line in lines)
     text = template % tuple(numbers.flatten().tolist())
     return text.encode(errors="surrogateescape")
@@ -46,4 +48,4 @@ def encode_paths(equation: Equation, paths: Paths, per_start: int) -> Iterator[b
     for i in range(len(paths.cost)):
         whole = torch.stack([paths.cost[i], paths.left[i].to(paths.cost)]).expand(nodes, 2)
         columns = [paths.t[:, i, None], paths.x[:, i], paths.a[:, i], paths.b[:, i], whole]
-        yield encode_rows([[i, i // per_start]] * nodes, torch.cat(columns, 1))
+        yield encode_rows([[i, i // per_start]] * nodes, torch.cat(columns, 1), digits=7)
