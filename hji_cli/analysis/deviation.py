@@ -49,7 +49,7 @@ class Playoff:
             deviant = (role * (now < until))[:, None]
             return held[0].where(deviant == CONTROL, a), held[1].where(deviant == DISTURBANCE, b)
 
-        payoff, left = play(solution, t, x, steps, generator, deviate)
+        payoff, left = play(solution, t, x, steps, generator, deviate, len(roles))
         payoff, sign = payoff.view(-1, n), 1 if equation.control_minimises else -1
         change = (sign * (payoff - payoff[0])).nan_to_num(0.0, 0.0, 0.0)
         gains = change[roles != DISTURBANCE].amin(0) + change[roles != CONTROL].amax(0)

@@ -28,7 +28,7 @@ def estimate_error(solution: Solution, seed: int = 0, seconds: float = SECONDS) 
     """The relative L2 error over the domain at t = 0: `assess`'s figure, without the rest."""
     if isinstance(solution, GridSolution):
         return solution.estimated_error
-    return _relative(_Assessor(solution, seed, seconds).at_zero()[0])
+    return _Assessor(solution, seed, seconds).at_zero()[0].relative
 
 
 def assess(solution: Solution, seed: int = 0, seconds: float = SECONDS) -> Assessment:
@@ -40,11 +40,12 @@ def assess(solution: Solution, seed: int = 0, seconds: float = SECONDS) -> Asses
     later, suspects = assessor.follow_up(zero)
     sizes = suspects.errors.mean(0).view(-1, SUSPECTS).mean(0).abs()
     worst = suspects.x[sizes.argmax()].tolist()
+    largest = sizes.max().maximum(zero.mean_square.sqrt()).item()
     residual, outside = assessor.residual_sizes()
     return Assessment(
         evidence,
-        Score.of(zero.mean_square, sizes.max().maximum(zero.mean_square.sqrt()), zero.value),
-        later={round(part.t[0].item(), 12): _relative(part) for part in later},
+        replace(Score.of(zero.mean_square, zero.value, largest), relative=zero.relative),
+        later={round(part.t[0].item(), 12): part.relative for part in later},
         worst=dict(zip(solution.equation.game.state_names, worst, strict=True)),
         residual=residual,
         outside=outside,
@@ -133,14 +134,10 @@ class _Assessor:
         return x.new_full((n,), time), x
 
 
-def _relative(survey: Survey) -> float:
-    return Score.of(survey.mean_square, survey.mean_square, survey.value).relative
-
-
 def _assess_grid(solution: GridSolution, seed: int) -> Assessment:
     generator = torch.Generator(solution.equation.device).manual_seed(seed)
     x = solution.equation.domain.sample(MOST_STARTS, generator)
     value = solution.value(x.new_zeros(len(x)), x).double()
     mean_square = solution.estimated_error**2 * value.square().mean()
-    error = Score.of(mean_square, value.new_tensor(torch.nan), value)
+    error = Score.of(mean_square, value)
     return Assessment("resolutions", replace(error, relative=solution.estimated_error))

@@ -39,10 +39,12 @@ def play(
     steps: int,
     generator: torch.Generator,
     deviation: Deviation | None = None,
+    copies: int = 1,
 ) -> tuple[Tensor, Tensor]:
     """The payoff (n,) from each start, and whether its path left the covered region (n,).
 
-    The martingale ∫ ∇ṽ·σ dW is taken off, and with it nearly all of the variance.
+    The martingale ∫ ∇ṽ·σ dW is taken off, and with it nearly all of the variance. The rows
+    are `copies` equal runs of paths, and every run meets the same noise.
     """
     equation = solution.equation
     dt, start, payoff = (equation.T - t) / steps, t, Payoff(t)
@@ -55,7 +57,9 @@ def play(
         if step % 4 == 0:
             payoff.watch(solution.covers(t, x))
         payoff.bound(*equation.bounds(t, x))
-        noise = brownian(equation, t, x, dt, generator)
+        state = generator.get_state()
+        runs = zip(t.chunk(copies), x.chunk(copies), dt.chunk(copies), strict=True)
+        noise = torch.cat([brownian(equation, *run, generator.set_state(state)) for run in runs])
         x, cost = hold(equation, t, x, a, b, dt, noise)
         payoff.add(cost - (p * noise).sum(1))
         x = payoff.keep_finite(x, equation.domain.centre)

@@ -1,5 +1,6 @@
 """The error of a value against a reference, in the three measures that reports give."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -19,15 +20,15 @@ class Score:
         )
 
     @classmethod
-    def of(cls, mean_square: Tensor, largest: Tensor, reference: Tensor) -> "Score":
-        """From the error's mean square () and largest size (), and the values (n,) it is on."""
+    def of(cls, mean_square: Tensor, reference: Tensor, largest: float = math.nan) -> "Score":
+        """From the error's mean square (), and the values (n,) that it is measured against."""
         reference = reference.double()
         sizes = torch.stack([reference.square().mean(), reference.var(correction=0)])
         ratios = (mean_square / sizes).sqrt().where(mean_square != 0, 0)  # 0/0 is no error
-        return cls(ratios[0].item(), largest.item(), ratios[1].item())
+        return cls(ratios[0].item(), largest, ratios[1].item())
 
 
 def score(value: Tensor, reference: Tensor) -> Score:
     """Compare (n,) with (n,). A ratio is infinite where the reference is zero, or constant."""
     error = value.double() - reference.to(value.device, torch.float64)
-    return Score.of(error.square().mean(), error.abs().max(), reference.to(value.device))
+    return Score.of(error.square().mean(), reference.to(value.device), error.abs().max().item())

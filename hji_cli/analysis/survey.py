@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hji_cli.analysis.deviation import Playoff
 from hji_cli.analysis.integral import Integral
+from hji_cli.analysis.score import Score
 from hji_cli.analysis.simulate import simulate
 from hji_cli.solvers.neural import NetworkSolution
 from hji_cli.solvers.solution import Solution
@@ -68,6 +69,12 @@ class Survey:
     def mean_square(self) -> Tensor:
         """Of the error; never less than the noise can resolve."""
         return self.squares.mean().maximum(self.uncertainty)
+
+    @property
+    def relative(self) -> float:
+        """The relative L2 error, against the corrected value, which is the nearer to v."""
+        corrected = self.value + self.samples.nan_to_num(0.0).mean(0)
+        return Score.of(self.mean_square, corrected).relative
 
 
 def visited(solution: Solution, n: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,148 @@
+"""Small games, and values written by hand, on which the analysis has a known answer."""
+
+import torch
+
+from hji_cli import Box, Game
+from hji_cli.games.equation import Equation
+from hji_cli.games.sets import Reals
+from hji_cli.solvers.settings import NetworkSettings, SamplerSettings, ScheduleSettings, Settings
+from hji_cli.solvers.solution import Solution
+from hji_cli.solvers.training import solve
+
+
+def train(game, steps, sampler="rollout", **network):
+    settings = Settings(
+        compile="never",
+        network=NetworkSettings(**{"width": 24, "depth": 3} | network),
+        sampler=SamplerSettings(kind=sampler),
+        schedule=ScheduleSettings(iterations=max(1, steps // 50), steps=min(steps, 50), batch=256),
+    )
+    return solve(Equation(game), settings)
+
+
+class Formula(Solution):
+    """The value `function(time left, x)`, right or wrong, of a game with one state."""
+
+    def __init__(self, game, function):
+        self.equation, self.function = Equation(game), function
+
+    def value(self, t, x):
+        return self.value_and_gradient(t, x)[0]
+
+    def value_and_gradient(self, t, x):
+        with torch.enable_grad():
+            x = x.clone().requires_grad_()
+            value = self.function(self.equation.T - t, x[:, 0])
+            return value.detach(), torch.autograd.grad(value.sum(), x)[0]
+
+    def covers(self, t, x):
+        return x[:, 0].abs() <= 2
+
+    def covered_region(self, t):
+        return "|x| ≤ 2"
+
+    def state(self):
+        raise NotImplementedError
+
+    @classmethod
+    def from_state(cls, equation, state):
+        raise NotImplementedError
+
+
+class Line(Game):
+    """dX = (a + b) dt + σ dW with |a| ≤ 1 and |b| ≤ wind."""
+
+    def __init__(self, wind=0.0, sigma=0.0):
+        disturbance = Box([-wind], [wind]) if wind else None
+        super().__init__(
+            domain=Box([-2.0], [2.0]),
+            horizon=1.0,
+            control=Box([-1.0], [1.0]),
+            disturbance=disturbance,
+        )
+        self.sigma = sigma
+
+    def drift(self, t, x, a, b):
+        return a + b.sum(1, keepdim=True)
+
+    def diffusion(self, t, x):
+        return self.sigma
+
+
+class Homing(Line):
+    """Without noise, v = max(|x| − (1 − wind)·τ, 0)."""
+
+    def terminal_cost(self, x):
+        return x[:, 0].abs()
+
+
+class TwoWells(Line):
+    """The well at 0.5 is the deeper, by 1."""
+
+    def terminal_cost(self, x):
+        return torch.minimum(4 * (x[:, 0] + 0.5).abs() + 1, 4 * (x[:, 0] - 0.5).abs())
+
+
+class Reach(Line):
+    """v = max(|x| − (1 − wind)·τ, 0) − 0.5."""
+
+    def target(self, t, x):
+        return x[:, 0].abs() - 0.5
+
+
+class Avoid(Line):
+    """With wind > 1, v = max(|x| − (wind − 1)·τ, 0) − 0.5."""
+
+    def obstacle(self, t, x):
+        return x[:, 0].abs() - 0.5
+
+
+class Wall(Reach):
+    """The target lies behind a wall round x = 1."""
+
+    def obstacle(self, t, x):
+        return (x[:, 0] - 1).abs() - 0.25
+
+
+class Outward(Game):
+    """Every path leaves the domain, for a g that the domain does not foretell."""
+
+    def __init__(self):
+        super().__init__(domain=Box([-1.0], [1.0]), horizon=1.0, control=Box([-0.1], [0.1]))
+
+    def drift(self, t, x, a, b):
+        return x + a
+
+    def diffusion(self, t, x):
+        return 0.1
+
+    def terminal_cost(self, x):
+        return torch.cos(2 * x[:, 0])
+
+
+class Tug(Game):
+    """f = a + b, c = a² − 2b², g = x²: v = x²/(1 + τ/2) + 2σ² ln(1 + τ/2)."""
+
+    def __init__(self, sigma=0.3):
+        super().__init__(
+            domain=Box([-1.0], [1.0]), horizon=1.0, control=Reals(1), disturbance=Reals(1)
+        )
+        self.sigma = sigma
+
+    def drift(self, t, x, a, b):
+        return a + b
+
+    def diffusion(self, t, x):
+        return self.sigma
+
+    def running_cost(self, t, x, a, b):
+        return a[:, 0] ** 2 - 2 * b[:, 0] ** 2
+
+    def terminal_cost(self, x):
+        return x[:, 0] ** 2
+
+    def minimax(self, t, x, p):
+        return -p / 2, p / 4
+
+    def exact(self, left, x):
+        return x**2 / (1 + left / 2) + 2 * self.sigma**2 * torch.log(1 + left / 2)
