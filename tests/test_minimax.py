@@ -145,8 +145,13 @@ def test_the_automatic_minimax_matches_brute_force(name):
 
 @pytest.mark.parametrize(
     "name, parameters",
-    [("obstacle2d", {}), ("pubsub", {"theta": 0.3}), ("lq", {"d": 2}), ("air3d", {})]
-    + [("cole_hopf", {"d": 2})],
+    [
+        ("obstacle2d", {}),
+        ("pubsub", {"theta": 0.3}),
+        ("lq", {"d": 2}),
+        ("air3d", {}),
+        ("cole_hopf", {"d": 2}),
+    ],
 )
 def test_each_built_in_closed_form_matches_brute_force(name, parameters):
     game = BUILT_IN[name](**parameters)

@@ -36,9 +36,13 @@ def find_search(
     best = search(_TOP, _TOP - 1 + (layout.axes == 1)).solve(probes)
     _refuse_unbounded(probes, group, best.moves, best.value)
 
+    # In ℝᵐ the far candidates would flatter any result, so measure by what is gained as well.
+    gain = (probes.value() - best.value).abs()
+    scale = best.scale.minimum(2 * (gain + gain.nanmedian()))
+
     @cache
     def shortfall(levels: tuple[int, int]) -> float:
-        gap = sign * (search(*levels).solve(probes).value - best.value) / best.scale
+        gap = sign * (search(*levels).solve(probes).value - best.value) / scale
         return float(gap.nan_to_num(0, 0, 0).clamp_min(0).square().mean().sqrt())
 
     levels = 0, 0

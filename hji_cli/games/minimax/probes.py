@@ -47,7 +47,7 @@ class Prober:
 
     def natural_size(self, i: int) -> Tensor:
         """For each axis of the unbounded factor i, the size of the actions worth taking."""
-        points, factor = self.points()[:16], self.payoff.factors[i]
+        points, factor = self.points()[: min(16, 1 + 10_000 // self.width)], self.payoff.factors[i]
         free = [j for j, other in enumerate(self.payoff.factors) if isinstance(other, Reals)]
         points = points.moved({j: 0 * points.z[j] for j in free})
         lengths = torch.logspace(-12, 12, 49, dtype=torch.float64)

@@ -78,8 +78,10 @@ class Search:
         for count in range(self.rounds):
             before, frame = z, cover.frames[count % len(cover.frames)]
             z, cost = self._stepped(position, z, cost, radius[..., None] * frame[:, None, None])
-            shrunk = radius / (3 if len(frame) == 1 else 2)
-            radius = (z - before).norm(dim=2).clamp(shrunk, 2 * radius)
+            moved = (z - before).norm(dim=2)
+            # On a line a failed step brackets the optimum. Else another frame may yet succeed.
+            shrink, stretch = (3, 1) if len(frame) == 1 else (2, 2)
+            radius = (stretch * moved).clamp(radius / shrink, 2 * radius)
             if count == self.rounds // 3:  # by now it is clear which basin is the deepest
                 cost, best = cost.min(0, keepdim=True)
                 z, radius = _picked(z, best), radius.gather(0, best)
