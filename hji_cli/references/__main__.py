@@ -7,7 +7,7 @@ from hji_cli.games.catalog import GameSpec, all_parameters, build_game
 from hji_cli.references.recipe import SHIPPED
 from hji_cli.references.terms import terms_of
 
-EFFORTS = {"obstacle2d": 4.0, "pubsub": 12.0, "air3d": 5.0}
+EFFORTS = {"obstacle2d": 2.0, "pubsub": 12.0, "air3d": 5.0}
 
 
 def rebuild(name: str) -> None:

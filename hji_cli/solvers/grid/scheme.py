@@ -36,7 +36,7 @@ class Scheme:
         self.matrix = mesh.frame.matrix.to(equation.dtype)
         # The nodes' own differences as the metric make every linear function exact.
         metrics = [central(y, 0) for y in mesh.padded_nodes(GHOSTS)]
-        rows = max(1, SLAB // math.prod(mesh.shape[1:]))
+        rows = max(2 * GHOSTS, SLAB // math.prod(mesh.shape[1:]))
         count = math.ceil(mesh.shape[0] / rows) if equation.device.type == "cpu" else 1
         self.slabs = []
         for k in range(count):

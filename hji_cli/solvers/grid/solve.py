@@ -27,7 +27,7 @@ COARSEST = {1: 24, 2: 24, 3: 16}  # nodes across the domain, by the number of st
 WORK = 6e7  # nodes times steps at effort 1: some 20 seconds of one core
 OVERHEAD = 4000  # of a step, in nodes
 NUMERICAL_MINIMAX = 20  # its cost over a closed form's
-LEAST_RATIO, MOST_RATIO = 1.25, 1.7  # between one mesh's nodes and the next's, along an axis
+LEAST_RATIO, USUAL_RATIO = 1.25, 1.7  # between one mesh's nodes and the next's, along an axis
 MARGIN_ROUNDS = 8
 
 
@@ -136,12 +136,12 @@ class _Solver:
             error, order = self._error(levels)
             # Steps grow as the nodes across, or as their square where noise sets the step.
             growth = math.log(levels[-1].least_steps / levels[-2].least_steps, ratio)
-            affordable = self._affordable(levels[-1], d + min(max(growth + 0.1, 1.1), 2))
+            affordable = self._affordable(levels[-1], d + min(max(growth + 0.25, 1.1), 2))
             if error <= tolerance or affordable < LEAST_RATIO:
                 return levels
             needed = 1.15 * (error / tolerance) ** (1 / order)
             ratio = min(affordable, max(needed, LEAST_RATIO))
-            ratio **= 1 / math.ceil(math.log(ratio, MOST_RATIO))
+            ratio **= 1 / max(round(math.log(ratio, USUAL_RATIO)), 1)
 
     def _affordable(self, level: Level, power: float) -> float:
         """By what ratio the level can be refined with the work, time and memory that are left."""
