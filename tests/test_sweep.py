@@ -16,6 +16,7 @@ from hji_cli.report.tables import is_sweep, report_sweep
 SWEPT = ["problem=cole_hopf", "problem.d=2,0", "seed=0,1"]
 GAME = """
 import os, signal
+from os.path import exists
 from hji_cli import Box, Game
 
 class Fragile(Game):
@@ -26,6 +27,9 @@ class Fragile(Game):
     def drift(self, t, x, a, b):
         if self.fate == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.fate == "requeued" and exists("s é/1/checkpoints") and not exists("once"):
+            open("once", "w").close()
+            os.kill(os.getpid(), signal.SIGUSR2)
         if self.fate == "exits":
             raise SystemExit(3)
         return a
@@ -49,7 +53,7 @@ def sweep(tiny, tmp_path_factory):
 
 @pytest.fixture
 def fragile(tmp_path):
-    (tmp_path / "game.py").write_text(GAME)
+    (tmp_path / "game.py").write_text(GAME, "utf-8")
     return ["problem=custom", f"problem.file={tmp_path / 'game.py'}"]
 
 
@@ -102,16 +106,21 @@ def test_users_text_stays_text_and_an_exit_ends_only_its_job(tiny, fragile, tmp_
 
 
 @pytest.mark.parametrize(
-    "launcher",
-    [["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], ["hydra/launcher=submitit_local"]],
+    ("launcher", "fate", "starts"),
+    [("joblib hydra.launcher.n_jobs=2", "lives", (1, 2)), ("submitit_local", "requeued", (2,))],
+    ids=["joblib", "submitit"],
 )
 def test_a_launcher_shares_the_threads_and_outlives_a_killed_job(
-    launcher, tiny, fragile, tmp_path, monkeypatch
+    launcher, fate, starts, tiny, fragile, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     program = Path(sys.executable).with_name("hji-train")
-    command = [program, "-m", *tiny, *fragile, *launcher, "problem.fate=killed,lives"]
-    done = subprocess.run([*command, "hydra.sweep.dir=s é"], cwd=tmp_path, capture_output=True)
+    jobs = [*f"hydra/launcher={launcher}".split(), f"problem.fate=killed,{fate}"]
+    command = [program, "-m", *tiny, *fragile, *jobs, "hydra.sweep.dir=s é"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert done.returncode == 1, done.stderr
     assert [r["status"] for r in rows(tmp_path / "s é/results.csv")] == ["failed", "finished"]
-    assert json.loads((tmp_path / "s é/1/summary.json").read_text())["threads"] == 1
+    survivor = tmp_path / "s é/1"
+    assert json.loads((survivor / "summary.json").read_text())["threads"] == 1
+    assert [row["step"] for row in rows(survivor / "metrics.csv")] == ["10", "20", "30"]
+    assert (survivor / "train.log").read_text("utf-8").count("method=pi") in starts

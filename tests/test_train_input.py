@@ -58,7 +58,7 @@ def config(capsys):
         ("train.warm_start=missing", "missing"),
         ("train.extend=1", "resume="),
         ("resume=missing", "not a run directory"),
-        ("resume=missing seed=2", "seed cannot change"),
+        ("hydra.run.dir=", "hydra.run.dir is empty"),
         ("problem=lq method=grid", "states"),
         ("pubsub", "not key=value"),
         ("--fast", "--fast"),

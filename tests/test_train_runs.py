@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -117,11 +118,31 @@ def test_max_seconds_cuts_a_long_schedule_short(train, run):
     assert summary(run)["status"] == "finished" and summary(run)["steps"] < 100_000
 
 
-@pytest.mark.parametrize(("target", "met", "steps"), [(10, True, 30), (1e-9, False, 90)])
-def test_target_error_trains_on_until_met_or_capped(target, met, steps, train, run, capsys):
-    assert train("problem=pubsub", f"train.target_error={target}", "train.max_rounds=2") == 0
+@pytest.mark.parametrize(
+    ("quick", "closing", "met", "steps"),
+    [([0.1], [0.1], True, 30), ([0.1, 0.1], [0.9, 0.1], True, 90), ([0.9, 0.9], [0.9], False, 210)],
+)
+def test_target_error_trains_on_until_the_closing_estimate_meets_it_or_the_cap(
+    quick, closing, met, steps, train, run, monkeypatch, capsys
+):
+    quick, closing = iter(quick), iter(closing)
+
+    def assess(*_):
+        return SimpleNamespace(estimated_error=next(closing), summary=dict, lines=list)
+
+    monkeypatch.setattr("hji_cli.cli.fitting.estimate_error", lambda *_: next(quick))
+    monkeypatch.setattr("hji_cli.cli.fitting.assess", assess)
+    monkeypatch.setattr("hji_cli.cli.closing.assess", assess)
+    assert train("train.target_error=0.5", "train.max_rounds=3") == 0
     assert (summary(run)["target_met"], summary(run)["steps"]) == (met, steps)
     assert ("NOT met" in capsys.readouterr().out) != met
+
+
+def test_resume_takes_the_first_commands_keys_and_no_other(train, copy, capsys):
+    assert train(f"resume={copy}", "problem=obstacle2d") == 0
+    for change in ("seed=2", "schedule=quick", "problem=pubsub", "hydra.run.dir=elsewhere"):
+        assert main([f"resume={copy}", change]) == 2
+        assert change.partition("=")[0] in capsys.readouterr().err
 
 
 def test_a_diverged_run_says_so_and_keeps_a_finite_checkpoint(train, run, capsys):

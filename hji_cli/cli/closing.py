@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from hji_cli.analysis.estimate import assess
+from hji_cli.cli.progress import stoppable_progress
 from hji_cli.cli.record import Record
 from hji_cli.cli.scoring import Scorer
 from hji_cli.solvers.solution import Solution
@@ -20,7 +21,8 @@ def close_run(record: Record, solution: Solution, scorer: Scorer) -> None:
     record.say(f"Solved in {summary['seconds']:.1f} s and {summary['steps']:,} steps.")
     if config.eval.reference and scorer.reference is None:
         record.say("Computing the reference, once for these parameters.")
-        scorer.find_reference(compute=True)
+        with stoppable_progress(record) as show:
+            scorer.find_reference(compute=True, progress=show)
     scores = scorer.final_scores(solution)
     for name, result in scores.items():
         record.say(f"{SCORES[name]}: {result}")

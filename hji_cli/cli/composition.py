@@ -141,6 +141,8 @@ def _is_quoted(value: str) -> bool:
 
 
 def _quote_path(key: str, path: str) -> str:
+    if not path:
+        raise InputError(f"{key} is empty; give a path")
     if path == "null" or _is_quoted(path):
         return path
     if key not in DIRECTORY_KEYS:  # there ${now:%H} and ${seed} are meant

@@ -8,7 +8,7 @@ from typing import Any
 
 from hji_cli.analysis.estimate import assess, estimate_error
 from hji_cli.cli.interruption import stop_requests
-from hji_cli.cli.progress import ProgressBar
+from hji_cli.cli.progress import ProgressBar, stoppable_progress
 from hji_cli.cli.record import Record
 from hji_cli.cli.scoring import Scorer
 from hji_cli.cli.train_config import TrainConfig
@@ -123,13 +123,7 @@ def fit_grid(record: Record, equation: Equation, scorer: Scorer) -> Solution:
 
     goal, settings = record.goal, record.job.config.grid
     settings = replace(settings, tolerance=goal.target_error or settings.tolerance)
-    with stop_requests(record.job.stop_file) as stop, ProgressBar(record) as bar:
-
-        def show(fraction: float) -> None:
-            bar.show(fraction)
-            if stopping := stop.requested():
-                raise stopping
-
+    with stoppable_progress(record) as show:
         solution = solve_grid(equation, settings, show, goal.deadline and _left(record))
     record.step, goal.schedule_ended = solution.steps, True
     record.say(solution.description)

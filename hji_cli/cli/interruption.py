@@ -56,6 +56,6 @@ class StopRequests:
 def stop_requests(stop_file: Path | None) -> Iterator[StopRequests]:
     """Defer the signals that would stop this process now, and leave a launcher's alone."""
     requests = StopRequests(stop_file)
-    ours = [number for number in STOP_SIGNALS if signal.getsignal(number) is stop_now]
+    ours = [number for number in signal.Signals if signal.getsignal(number) is stop_now]
     with signals_handled_by(requests.receive, ours):
         yield requests

@@ -45,21 +45,26 @@ class Job:
         return run_job(self, started)
 
 
-def resumed_job(data: dict[str, Any], overrides: Sequence[str]) -> Job:
-    """The job in `resume=DIR`, with the few keys that may be given beside it."""
+def resumed_job(data: dict[str, Any], overrides: Sequence[str], run_dir: Path) -> Job:
+    """The job in `resume=DIR`. Other keys must be as they were, but for a few that may change."""
     asked = validate(TrainConfig, data)
     assert asked.resume is not None
-    keys = [override.lstrip("+").partition("=")[0] for override in overrides]
-    for key in keys:
-        if key not in ("resume", *INCIDENTAL, *FURTHER):
-            raise InputError(
-                f"{key} cannot change with resume=; train further with train.extend=1, "
-                f"or start a new run from this one with train.warm_start={asked.resume}"
-            )
     directory = asked.resume
     if directory.parts[-2:] == files.CHECKPOINT.parts:
         directory = directory.parent.parent
     recorded, given = _recorded_config(directory), flatten(asked.plain())
+    keys = [override.lstrip("+").partition("=")[0] for override in overrides]
+    free, old = ("resume", *INCIDENTAL, *FURTHER), flatten(recorded)
+    changed = {key for key in given if given[key] != old.get(key)} - {*free, "model"}
+    for key in keys:
+        if key == "hydra.run.dir":
+            if run_dir.resolve() != directory.resolve():
+                raise InputError("hydra.run.dir: a resumed run stays in place; copy it first")
+        elif key in changed or (changed and key not in given):  # the latter: a group's choice
+            raise InputError(
+                f"{key} cannot change with resume=; train further with train.extend=1, "
+                f"or start a new run from this one with train.warm_start={directory}"
+            )
     for key in set(keys) & set(INCIDENTAL):
         group, _, name = key.rpartition(".")
         (recorded[group] if group else recorded)[name] = given[key]

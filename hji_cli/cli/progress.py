@@ -3,10 +3,13 @@
 import io
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
+from hji_cli.cli.interruption import StopRequests
 from hji_cli.cli.record import Record
 
 LINE_SECONDS = 20
@@ -49,3 +52,16 @@ class ProgressBar:
             self.next_line = time.monotonic() + LINE_SECONDS
             line = tqdm.format_meter(**self.bar.format_dict | {"ncols": None, "ascii": True})
             record.say(line, aloud=not self.on_terminal)
+
+
+@contextmanager
+def stoppable_progress(record: Record) -> Iterator[Callable[[float], None]]:
+    """A progress callback for work that has nothing to save. It raises when its sweep stops."""
+    with ProgressBar(record) as bar:
+
+        def show(fraction: float) -> None:
+            bar.show(fraction)
+            if stop := StopRequests(record.job.stop_file).requested():
+                raise stop
+
+        yield show

@@ -52,7 +52,7 @@ class Record:
         files.write_json(self.directory / files.SUMMARY, self.summary("interrupted"))
         game, threads = self.job.game_file or config.problem["name"], torch.get_num_threads()
         self.say(
-            f"{game}, {self.content['states']} states, method={config.method}, "
+            f"{game}, d = {self.content['states']}, method={config.method}, "
             f"seed={config.seed}, on {self.device} with {threads} thread{'s' * (threads > 1)}"
             + (f", from step {self.step}" if self.step else "")
         )
@@ -76,7 +76,7 @@ class Record:
 
     def save(self, summary: dict[str, Any] | None = None, **states: Any) -> None:
         """Write the checkpoint. Until a run ends it counts as interrupted, as a kill leaves it."""
-        summary = summary or self.summary("interrupted")
+        summary = files.as_json(summary or self.summary("interrupted"))
         self.content |= {**states, "summary": summary, "goal": vars(self.goal)}
         write_checkpoint(self.checkpoint, self.content)
         files.write_json(self.directory / files.SUMMARY, summary)
@@ -125,7 +125,7 @@ class Record:
         """Log a line, and print it clear of the progress bar."""
         if aloud:
             stream = sys.stderr if alarm else sys.stdout
-            tqdm.write(self.job.label + line, file=stream)
+            tqdm.write(f"{self.job.label}{line}\n", stream, end="")  # one write: jobs share it
             stream.flush()
         with open(self.directory / files.LOG, "a", encoding="utf-8", errors="replace") as log:
             log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")

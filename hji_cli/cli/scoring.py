@@ -1,5 +1,6 @@
 """The errors that a run logs: against eval.points, and against a built-in game's reference."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -41,8 +42,10 @@ class Scorer:
         rows = torch.randperm(len(points.t), generator=torch.Generator().manual_seed(0))
         return {name: v.cpu()[rows[:MOST_POINTS]] for name, v in vars(points).items()}
 
-    def find_reference(self, compute: bool) -> None:
-        self.reference = reference_for(self.spec, compute=compute)
+    def find_reference(
+        self, compute: bool, progress: Callable[[float], None] | None = None
+    ) -> None:
+        self.reference = reference_for(self.spec, compute, progress)
         if self.reference is not None:
             generator = torch.Generator(self.equation.device).manual_seed(0)
             x = self.equation.domain.sample(DOMAIN_POINTS, generator)

@@ -44,7 +44,7 @@ def run_sweep(composer: Composer, overrides: list[str]) -> int:
     with files.claim(directory):
         _refuse_another_sweep(directory, plan)  # again, now that none can slip in
         sweep.add_to_plan(directory, {entry.name: entry.keys for entry in plan})
-        print(f"A sweep of {len(plan)} runs in {directory}", flush=True)
+        print(f"A sweep of {len(plan)} run{'s' * (len(plan) > 1)} in {directory}", flush=True)
         for entry in plan:
             sweep.failure_file(directory, entry.name).unlink(missing_ok=True)
             if isinstance(entry.job, InputError):

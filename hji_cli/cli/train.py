@@ -69,11 +69,11 @@ def _train(arguments: argparse.Namespace, started: float) -> int:
         return run_sweep(composer, overrides)
     composed = composer.compose(overrides)
     data = plain(composed)
+    with hydra_errors():
+        directory = Path(str(composed.hydra.run.dir))
     if data.get("resume") is not None:
-        job = resumed_job(data, overrides)
+        job = resumed_job(data, overrides, directory)
     else:
-        with hydra_errors():
-            directory = Path(str(composed.hydra.run.dir))
         job = Job(new_run_config(data), directory, arguments.overrides)
     if arguments.cfg:
         print(to_yaml(job.config.plain()), end="")

@@ -26,7 +26,7 @@ FIRST_ROUND = 1 / 8  # of the schedule's effort, with train.target_error
 @dataclass(frozen=True)
 class TrainKeys:
     max_seconds: float | None = bounded(None, 0.1, 100_000_000)
-    target_error: float | None = bounded(None, 1e-12, 100)
+    target_error: float | None = bounded(None, 1e-12, 1)
     max_rounds: int = bounded(6, 1, 20)
     warm_start: Path | None = None
     extend: float | None = bounded(None, 0.001, 1000)

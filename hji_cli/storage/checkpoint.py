@@ -65,22 +65,21 @@ def write_checkpoint(file: Path, content: dict[str, Any]) -> None:
 
 def read_checkpoint(file: Path) -> dict[str, Any]:
     data = file.read_bytes()
-    intact = _digest(data[:-_DIGEST_LENGTH]) == data[-_DIGEST_LENGTH:]
+    if FORMAT.encode() not in data:
+        raise InputError(f"{file} is not an hji checkpoint")
     try:
         content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        version = int(content["version"])
     except Exception:  # torch has no one error for bytes that it cannot read
-        content = None
-    ours = isinstance(content, dict) and content.get("format") == FORMAT
-    if ours and isinstance(version := content.get("version"), int) and version > VERSION:
+        version = 0
+    if version > VERSION:
         raise InputError(
             f"{file} has checkpoint format {version}, newer than the {VERSION} that this hji "
             "reads; upgrade hji"
         )
-    if ours and intact:
-        return content
-    if ours or FORMAT.encode() in data:
+    if version < 1 or _digest(data[:-_DIGEST_LENGTH]) != data[-_DIGEST_LENGTH:]:
         raise InputError(f"{file} is damaged: it was truncated or altered after it was written")
-    raise InputError(f"{file} is not an hji checkpoint")
+    return content
 
 
 def _digest(archive: bytes) -> bytes:

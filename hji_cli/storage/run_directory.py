@@ -70,9 +70,12 @@ def read_json(file: Path) -> dict[str, Any]:
 
 
 def write_json(file: Path, data: dict[str, Any]) -> None:
-    """NaN and infinity, which JSON lacks, become null."""
-    finite = json.loads(json.dumps(data), parse_constant=lambda _: None)
-    write_atomically(file, json.dumps(finite, indent=2) + "\n")
+    write_atomically(file, json.dumps(as_json(data), indent=2) + "\n")
+
+
+def as_json(data: dict[str, Any]) -> dict[str, Any]:
+    """As it reads back from a file. NaN and infinity, which JSON lacks, become null."""
+    return json.loads(json.dumps(data), parse_constant=lambda _: None)
 
 
 class MetricsFile:
