@@ -14,7 +14,7 @@ from hji_cli.games.sets import Finite, Reals
 MOST_COMBINATIONS = 4096  # of finite actions
 MOST_AXES = 64  # of continuous ones
 _TOP = 4  # the level, of breadth and of depth, that the lower ones are compared with
-_GOOD = 5e-5  # the root mean square shortfall, over how much the actions can move L
+_GOOD = 2e-4  # the worst shortfall on the probes, over how much the actions can move L
 
 
 def find_search(
@@ -29,8 +29,9 @@ def find_search(
 
     if not tune or not layout.axes:
         return search(2, 2)
+    count = max(4608 // (1 + layout.axes) ** 2, 48) if answer is None else 48
     probes, sign = (
-        probes[: max(512 // (1 + layout.axes), 48) if answer is None else 48],
+        probes[:count],
         prober.payoff.sign(group[0]),
     )
     best = search(_TOP, _TOP - 1 + (layout.axes == 1)).solve(probes)
@@ -43,7 +44,7 @@ def find_search(
     @cache
     def shortfall(levels: tuple[int, int]) -> float:
         gap = sign * (search(*levels).solve(probes).value - best.value) / scale
-        return float(gap.nan_to_num(0, 0, 0).clamp_min(0).square().mean().sqrt())
+        return float(gap.nan_to_num(0, 0, 0).max())
 
     levels = 0, 0
     while shortfall(levels) > _GOOD and min(levels) < _TOP - 1:
