@@ -35,8 +35,11 @@ def close_run(record: Record, solution: Solution, scorer: Scorer) -> None:
             record.say(line, aloud=number == 0 or not record.job.label)
     if target is not None:
         summary["target_met"] = met = summary["estimated_error"] <= target
-        rounds = f"{record.goal.rounds} of at most {record.goal.max_rounds} rounds"
-        record.say(f"train.target_error={target:g} was {'met' if met else 'NOT met'} in {rounds}.")
+        goal = record.goal
+        limit = "train.max_rounds" if goal.rounds >= goal.max_rounds else "train.max_seconds"
+        limit = "grid.effort" if config.method == "grid" else limit
+        outcome = "met" if met else f"NOT met; raise {limit} to go on"
+        record.say(f"train.target_error={target:g} was {outcome}.")
     if history := getattr(solution, "history", None):
         summary["policy_iteration"] = history
     if config.eval.plots:

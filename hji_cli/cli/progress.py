@@ -48,7 +48,7 @@ class ProgressBar:
         steps = [f"step {record.step}"] if record.step else []
         self.bar.set_postfix_str(", ".join(steps + figures), refresh=False)
         self.bar.update(min(percent, 100 - 1e-9) - self.bar.n)
-        if time.monotonic() >= self.next_line:
+        if time.monotonic() >= self.next_line and self.bar.n > self.bar.initial:  # has a rate
             self.next_line = time.monotonic() + LINE_SECONDS
             line = tqdm.format_meter(**self.bar.format_dict | {"ncols": None, "ascii": True})
             record.say(line, aloud=not self.on_terminal)

@@ -21,7 +21,10 @@ def plot_sweep(path: Path, groups: dict[str, list[SweptRun]]) -> None:
     """A panel for each logged error, a look for each group and a line for each seed."""
     logged = {key for runs in groups.values() for run in runs for row in run.metrics for key in row}
     keys = [key for key in CURVES if key in logged]
-    with panels(path, 1, len(keys) + 1, (3.8, 3.2 + 0.09 * len(groups))) as (figure, axes):
+    names = [CURVES[key] for key in keys]
+    if not keys or any(run.summary.get("estimated_error") for g in groups.values() for run in g):
+        names.append("final estimated error")
+    with panels(path, 1, len(names), (3.8, 3.2 + 0.09 * len(groups))) as (figure, axes):
         handles = []
         for number, (label, runs) in enumerate(groups.items()):
             cycle, colour = divmod(number, len(COLOURS))
@@ -38,10 +41,8 @@ def plot_sweep(path: Path, groups: dict[str, list[SweptRun]]) -> None:
                         panel.plot(*curve, linewidth=0.9, markersize=4, alpha=0.8, **look, **end)
                 if estimate := run.summary.get("estimated_error"):
                     axes[-1].plot(run.summary["seconds"], estimate, "o", markersize=4, **look)
-        for panel, words in zip(
-            axes, [*map(CURVES.get, keys), "final estimated error"], strict=True
-        ):
-            chart(panel, "seconds", str(words))
+        for panel, words in zip(axes, names, strict=True):
+            chart(panel, "seconds", words)
             panel.set_yscale("log")
             panel.set_xlim(left=0)
         if any(run.metrics and run.status != "finished" for g in groups.values() for run in g):
