@@ -27,6 +27,10 @@ def close_run(record: Record, solution: Solution, scorer: Scorer) -> None:
     for name, result in scores.items():
         record.say(f"{SCORES[name]}: {result}")
         summary[name] = result.relative
+    if (reference := scorer.reference) is not None:
+        summary["reference"] = {"source": reference.source, "accuracy": reference.accuracy}
+        accuracy = f", good to {reference.accuracy:.0e}" if reference.accuracy else ""
+        record.say(f"  The reference: {reference.source}{accuracy}.", aloud=not record.job.label)
     summary["scores"] = {name: asdict(result) for name, result in scores.items()}
     if config.eval.estimate or target is not None:
         assessment = record.assessment or assess(solution, config.seed)
