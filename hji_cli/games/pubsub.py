@@ -81,7 +81,7 @@ class PubSub(Game):
     def grid_axes(self) -> Sequence[GridAxis]:
         """One pair's value has shocks where the disturbance changes sides: at (Qᵀp)ᵢ = 0."""
         cos, sin = self.theta[0].cos().item(), self.theta[0].sin().item()
-        # Near the axes the shocks fade out; stronger noise widens them.
+        # They vanish as θ nears a multiple of π/2, and stronger noise widens them.
         variance = (self.sigma[1:].square().sum() / 2 if self.sigma.ndim else self.sigma**2).item()
         crowding = 1 + 4 * abs(2 * cos * sin) * 0.01 / max(variance, 0.01)
         return [
