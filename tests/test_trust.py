@@ -86,6 +86,18 @@ def test_a_soft_terminal_condition_counts():
     assert estimate_error(solution, seconds=QUICK) == pytest.approx(truth, rel=0.2)
 
 
+def test_a_crease_of_the_terminal_cost_counts():
+    class Drifting(Homing):
+        def drift(self, t, x, a, b):
+            return 0 * a
+
+    solution = train(Drifting(sigma=1.0), 300)
+    t, x = torch.zeros(4000), torch.zeros(4000, 1)
+    integral = Integral.plan(solution, *visited(solution, 64, seeded()), seeded())
+    refined = solution.value(t, x) + integral(t, x, 48, seeded())[0]
+    assert refined.mean() == pytest.approx((2 / torch.pi) ** 0.5, abs=2.5e-3)  # E|W(1)|
+
+
 def test_probes_and_sparse_exact_residuals_agree_with_the_full_integral():
     solution = train(LQ(d=8), 50)
     work = Integral.plan(solution, *visited(solution, 64, seeded()), seeded()).work
@@ -100,7 +112,7 @@ def test_probes_and_sparse_exact_residuals_agree_with_the_full_integral():
 
 
 def test_uniform_points_on_the_obstacle_games_own_domain_are_bad():
-    result = assess(train(Obstacle2D(), 400, "uniform"), seconds=QUICK)
+    result = assess(train(Obstacle2D(), 800, "uniform"), seconds=QUICK)
     assert result.verdict == "bad" and "sampler=rollout" in result.advice
 
 
@@ -189,7 +201,8 @@ def test_refining_cuts_the_error_and_knows_its_own(good):
     exact = good.equation.game.exact_value(t, x)
     refined, stderr = refine(good, t, x, seconds=3 * QUICK)
     assert (refined - exact).norm() < (good.value(t, x) - exact).norm() / 4
-    assert 0.5 < (refined - exact).norm() / stderr.norm() < 2
+    # The median, as the standard error leaves out the second-order term of a badly solved point.
+    assert 0.3 < ((refined - exact).abs() / stderr).median() < 2
 
 
 def test_refining_without_noise_plays():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.deviation import Playoff
-from hji_cli.analysis.integral import PROBES, Integral
+from hji_cli.analysis.integral import MOST_COLUMNS, PROBES, Integral
 from hji_cli.analysis.score import Score
 from hji_cli.analysis.survey import TYPICAL, Method, Survey, choose_method, visited
 from hji_cli.analysis.verdict import Assessment, Evidence
@@ -109,10 +109,11 @@ class _Assessor:
         if not isinstance(solution, NetworkSolution):
             return {}, 1.0
         probed = Work.of(lambda: solution.residual(t, x, PROBES, self.generator), len(t))
-        exact = probed.per_row * max(1, Noise.of(self.equation, t, x).columns / PROBES)
-        n = max(16, int(RESIDUAL * self.seconds / exact))
+        columns = Noise.of(self.equation, t, x).columns
+        probes = columns if columns <= MOST_COLUMNS else MOST_COLUMNS // 4
+        n = max(16, int(RESIDUAL * self.seconds / (probed.per_row * max(1, probes / PROBES))))
         t, x = self.t[:n], self.x[:n]
-        residual, value = solution.residual(t, x), solution.value(t, x)
+        residual, value = solution.residual(t, x, probes, self.generator), solution.value(t, x)
         lower, upper = self.equation.bounds(t, x)
         if upper is not None:
             residual = residual.minimum((upper - value) / self.equation.T)
