@@ -9,8 +9,12 @@ from torch import Tensor
 
 from hji_cli.games.equation import Equation
 
-# The share of the horizon over which a creased g hands over to the network.
+Terminal = Literal["hard", "soft", "fading"]
+
+# The share of the horizon over which a kinked g hands over to the network.
 FADE = 0.05
+WAVENUMBER = 2.5  # of a state's waves, over the radius that paths span
+AMPLITUDE = 0.5  # of those waves
 
 
 @dataclass(frozen=True)
@@ -29,18 +33,22 @@ class Form:
     """The choices that fix the ansatz, as plain data.
 
     hard: w = 1 and u ∝ T − t.  soft: w = 0, and a penalty asks for v(T) = g.
-    fading: hard at T, but w soon falls to 0. A crease of g would otherwise stay in v for all time,
+    fading: hard at T, but w soon falls to 0. A kink of g would otherwise stay in v for all time,
     where no collocation point can see it.
     """
 
-    terminal: Literal["hard", "soft", "fading"]
+    terminal: Terminal
     scales: Scales
     blocks: list[list[int]]  # the states that each block of the network sees
     reads_g: bool  # whether g(x) is a feature
+    waves: bool  # whether a sine and a cosine of each state are features
 
 
 class Ansatz:
-    """Each block's features are t, its scaled states (an angle as cos, then sin), and perhaps g."""
+    """Each block's features are t, its scaled states and their waves, and perhaps g.
+
+    An angle enters through its waves alone, so that v has its period.
+    """
 
     def __init__(self, equation: Equation, form: Form):
         self.form, self.T, self.d = form, equation.T, equation.d
@@ -55,9 +63,10 @@ class Ansatz:
         self.whole = form.blocks == [list(range(self.d))]
         self.centre, self.stretch = centre[self.index], (self.index >= 0) / radius[self.index]
         self.index = self.index.clamp_min(0)
-        self.angles = angles[self.index]
-        self.sines: list[int] = self.angles.any(0).nonzero()[:, 0].tolist()
-        self.features = 1 + size + len(self.sines) + form.reads_g
+        self.linear = (~angles[self.index]).to(like)
+        self.frequency = 1 + (WAVENUMBER - 1) * self.linear[:, None]
+        self.phase = like.new_tensor([[0], [math.pi / 2]])
+        self.features = 1 + size * (1 + 2 * form.waves) + form.reads_g
 
     def weights(self, t: Tensor) -> tuple[Tensor | float, Tensor | float]:
         """w and u, each (n,) or a number."""
@@ -81,19 +90,18 @@ class Ansatz:
     def encode(self, t: Tensor, x: Tensor, g: Tensor) -> Tensor:
         """The features, (n, blocks, F)."""
         y = self._scaled(x)
-        if self.sines:
-            y = self._with_angles(y, y.cos(), y.sin())
+        if self.form.waves:
+            y = self._with_waves(y, self._argument(y).sin())
         return self._join(t * (2 / self.T) - 1, y, g - self.form.scales.g_mean)
 
     def gradient(self, t: Tensor, x: Tensor, dg: Tensor, by_features: Tensor) -> Tensor:
         """∇v, (n, d), from ∂N/∂features (n, blocks, F)."""
         size = self.index.shape[1]
         by_y = by_features[..., 1 : 1 + size]
-        if self.sines:
-            y = self._scaled(x)
-            by_sine = torch.zeros_like(by_y)
-            by_sine[..., self.sines] = by_features[..., 1 + size : 1 + size + len(self.sines)]
-            by_y = by_y.where(~self.angles, by_sine * y.cos() - by_y * y.sin())
+        if self.form.waves:
+            slopes = AMPLITUDE * self.frequency * self._argument(self._scaled(x)).cos()
+            by_waves = by_features[..., 1 + size : self.features - self.form.reads_g]
+            by_y = by_y * self.linear + (by_waves.unflatten(2, (2, size)) * slopes).sum(2)
         by_x = (by_y * self.stretch).flatten(1)
         if not self.whole:
             by_x = torch.zeros_like(x).index_put_(
@@ -112,12 +120,12 @@ class Ansatz:
         `moves` (n, 1 + k, d) is the drift and then the noise's directions; `g_jet` is (n, 2 + k).
         """
         dy = self._per_block(moves) * self.stretch
-        if self.sines:
-            y = self._scaled(x)[:, None]
-            spread = torch.zeros_like(dy)
-            spread[:, 0] = dy[:, 1:].square().sum(1) / 2
-            cos, sin = y.cos(), y.sin()
-            dy = self._with_angles(dy, -sin * dy - cos * spread, cos * dy - sin * spread)
+        if self.form.waves:
+            argument = self._argument(self._scaled(x))
+            waves = (self.frequency * argument.cos())[:, None] * dy[..., None, :]
+            spread = dy[:, 1:].square().sum(1)[..., None, :] / 2
+            waves[:, 0] -= self.frequency**2 * argument.sin() * spread
+            dy = self._with_waves(dy, waves)
         dt = torch.zeros_like(g_jet[:, 1:])
         dt[:, 0] = 2 / self.T
         rows = [self.encode(t, x, g_jet[:, 0])[:, None], self._join(dt, dy, g_jet[:, 1:])]
@@ -136,8 +144,12 @@ class Ansatz:
     def _scaled(self, x: Tensor) -> Tensor:
         return (self._per_block(x) - self.centre) * self.stretch
 
-    def _with_angles(self, y: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        return torch.cat([cos.where(self.angles, y), (sin * self.angles)[..., self.sines]], -1)
+    def _argument(self, y: Tensor) -> Tensor:
+        """Of each wave: (n, blocks, 2, size)."""
+        return torch.addcmul(self.phase, y[..., None, :], self.frequency)
+
+    def _with_waves(self, y: Tensor, waves: Tensor) -> Tensor:
+        return torch.cat([y * self.linear, AMPLITUDE * waves.flatten(-2)], -1)
 
     def _join(self, time: Tensor, y: Tensor, g: Tensor) -> Tensor:
         parts = [time[..., None, None].expand(*y.shape[:-1], 1), y]

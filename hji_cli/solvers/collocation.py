@@ -5,12 +5,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hji_cli.solvers.ansatz import FADE
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.noise import Noise
-from hji_cli.solvers.terminal import terminal_curvature
+from hji_cli.solvers.terminal import smeared_curvature, terminal_curvature
 
 TERMINAL_EVERY = 8  # under the soft condition, one point in this many is moved to t = T
+TRIAL_POINTS = 256
+NOISE_SHARE = 0.75  # of the residual; more noise than this from few directions is corrected
 UNBOUNDED = 1e30
+# A tube's gap to its bound counts over this share of the horizon. The gap caps the residual, so
+# a longer time would let v drop below the solution almost for free.
+GAP_TIME = 0.007
 
 
 class System(NamedTuple):
@@ -53,14 +59,31 @@ class Pool:
         noise = Noise.of(equation, points.t, points.x, viscosity)
         self.directions = noise.directions(probes[0], generator)
         self.curvature = terminal_curvature(equation, points.x, self.directions)
-        self.bounds = equation.bounds(self.points.t, points.x)
-        self.correction = torch.zeros_like(points.t)
+        lower, upper = equation.bounds(self.points.t, points.x)
+        if upper is not None:
+            # No path earns less than the least bound. Unchecked, v can sink at the bound's tip.
+            floor = upper.min() - 0.01 * solution.ansatz.form.scales.g_spread
+            lower = floor.expand_as(upper) if lower is None else lower.maximum(floor)
+        self.bounds = lower, upper
+        self.correction, self.corrected_rows = torch.zeros_like(points.t), 0
         if probes[0] < min(noise.columns, probes[1]):
-            # Few directions give a noisy second-order term, and training on noise smears shocks.
-            # Their error under the present weights is frozen with the policies, and taken out.
-            few = solution.apply(*solution.linearise(points, self.directions, self.curvature))
-            many = solution.linear_residual(points, probes[1], generator, viscosity)
-            self.correction = many - few
+            # Few directions give a noisy second-order term, and training on noise flattens v.
+            # If it matters, their error under the present weights is frozen and taken out.
+            def residuals(rows: slice) -> tuple[Tensor, Tensor]:
+                some = points.rows(rows)
+                few = solution.linearise(some, self.directions[rows], self.curvature[rows])
+                many = solution.linear_residual(some, probes[1], generator, viscosity)
+                return solution.apply(*few), many
+
+            few, many = residuals(slice(TRIAL_POINTS))
+            if (many - few).abs().mean() > NOISE_SHARE * many.abs().mean():
+                few, many = residuals(slice(None))
+                self.correction = many - few
+                self.corrected_rows = 4 + probes[0] + min(noise.columns, probes[1])
+        if solution.ansatz.form.terminal == "fading":
+            self.curvature = smeared_curvature(
+                equation, points.x, self.directions, FADE * equation.T / 4
+            )
 
     def system(
         self, solution: NetworkSolution, rows: slice, points: Greedy
@@ -79,7 +102,7 @@ class Pool:
             end, time = self.at_end[rows], T / TERMINAL_EVERY
             alpha, beta = alpha.where(~end, -u / time), beta * ~end
             gamma = gamma.where(~end, (points.g - base) / time)
-        time = 1.02 * T - points.t
+        time = GAP_TIME * T
         gaps = [
             torch.full_like(u, free) if bound is None else (bound[rows] - base) / time * weight
             for bound, free in zip(self.bounds, (-UNBOUNDED, UNBOUNDED), strict=True)

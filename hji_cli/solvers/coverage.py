@@ -9,6 +9,7 @@ from hji_cli.games.equation import Equation
 
 SLABS = 12  # of time
 OBLIQUE_FACES = 24
+MARGIN = 0.2  # in high dimension, of the sampled range
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,11 @@ class Coverage:
             inside = heights[slab == index]
             if len(inside):
                 rank = 1 + len(inside) // (100 * heights.shape[1])
-                lower[index].clamp_(max=inside.topk(rank, 0, largest=False).values[-1])
-                upper[index].clamp_(min=inside.topk(rank, 0).values[-1])
+                least, most = (inside.topk(rank, 0, top).values[-1] for top in (False, True))
+                # Among many faces, a typical fresh point sets a record on some.
+                margin = MARGIN * max(0.0, 1 - 3 / equation.d) * (most - least)
+                lower[index].clamp_(max=least - margin)
+                upper[index].clamp_(min=most + margin)
         return cls(normals, lower, upper)
 
     def contains(self, equation: Equation, t: Tensor, x: Tensor) -> Tensor:

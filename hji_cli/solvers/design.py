@@ -1,6 +1,7 @@
-"""Fit a first network to a game: its scales, its blocks and its form."""
+"""Fit a first network to a game: its scales, its features, its size and its blocks."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,16 +9,66 @@ from torch import Tensor
 from hji_cli.errors import InputError
 from hji_cli.games.equation import Equation
 from hji_cli.solvers import samplers
-from hji_cli.solvers.ansatz import Form, Scales
-from hji_cli.solvers.neural import Greedy
+from hji_cli.solvers.ansatz import Ansatz, Form, Scales, Terminal
+from hji_cli.solvers.network import Network
+from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.noise import Noise
-from hji_cli.solvers.settings import NetworkSettings
-from hji_cli.solvers.terminal import has_crease, terminal_curvature
+from hji_cli.solvers.settings import NetworkSettings, Settings
+from hji_cli.solvers.terminal import has_kink, terminal_curvature
+from hji_cli.solvers.viscosity import is_smoothing
+
+MANY_STATES = 16  # beyond this a network has too few units to bend each state by itself
 
 
-def choose_blocks(
-    equation: Equation, settings: NetworkSettings
-) -> tuple[list[list[int]], list[int]]:
+def design(
+    equation: Equation, settings: Settings, generator: torch.Generator
+) -> tuple[Ansatz, Network]:
+    asked = settings.network
+    blocks, kinds = _blocks(equation, asked)
+    width, depth, waves = _size(equation, max(map(len, blocks)), len(blocks))
+    if settings.schedule.effort >= 3:
+        width = width * 3 // 2
+    waves = (waves and asked.scaled) or bool(equation.game.periodic)
+    if not asked.scaled:
+        scales = Scales([0.0] * equation.d, [1.0] * equation.d, 0.0, 1.0, 1.0)
+        form = Form(asked.terminal, scales, blocks, False, waves)
+    else:
+        scales = _measure(equation, blocks, kinds, generator)
+        form = Form(asked.terminal, scales, blocks, asked.kind != "factored", waves)
+        # A tube is held up at a tip by its floor, and gains much from keeping g as it is.
+        if has_kink(equation, not equation.is_tube, generator):
+            terminal: Terminal = "fading" if asked.terminal == "hard" else "soft"
+            form = replace(form, terminal=terminal, reads_g=False)
+    ansatz = Ansatz(equation, form)
+    widths = (ansatz.features, *[asked.width or width] * (asked.depth or depth), 1)
+    return ansatz, Network(widths, "sine" if asked.kind == "sine" else "silu", tuple(kinds))
+
+
+def adopt(equation: Equation, old: NetworkSolution) -> tuple[Ansatz, Network]:
+    """An earlier solution's design, for a warm start."""
+    blocks, kinds = _blocks(equation, old.settings)
+    shares_more = len(set(zip(kinds, old.network.kinds, strict=False))) > len(
+        set(old.network.kinds)
+    )
+    if blocks != old.ansatz.form.blocks or shares_more:
+        raise InputError("train.warm_start needs a game with the same blocks, as alike as before")
+    if equation.game.periodic and not old.ansatz.form.waves:
+        raise InputError("train.warm_start needs a game with the same angles")
+    return Ansatz(equation, old.ansatz.form), old.network
+
+
+def _size(equation: Equation, states: int, blocks: int) -> tuple[int, int, bool]:
+    """The width and depth for blocks of so many states, and whether waves are features."""
+    if states <= 4:
+        return 32, 5, blocks > 1
+    if is_smoothing(equation):
+        return 48, 3 if states > MANY_STATES else 4, False
+    if states <= 8:
+        return 48, 5, False
+    return (80, 4, False) if states <= MANY_STATES else (128, 3, True)
+
+
+def _blocks(equation: Equation, settings: NetworkSettings) -> tuple[list[list[int]], list[int]]:
     """The states of each block, and the index of the weights that it uses."""
     if settings.kind != "factored":
         return [list(range(equation.d))], [0]
@@ -29,17 +80,6 @@ def choose_blocks(
     return [list(b.states) for b in blocks], [seen.setdefault(k, len(seen)) for k in labels]
 
 
-def choose_form(equation: Equation, settings: NetworkSettings, generator: torch.Generator) -> Form:
-    blocks, kinds = choose_blocks(equation, settings)
-    if not settings.scaled:
-        scales = Scales([0.0] * equation.d, [1.0] * equation.d, 0.0, 0.0, 1.0)
-        return Form(settings.terminal, scales, blocks, reads_g=False)
-    scales = _measure(equation, blocks, kinds, generator)
-    if settings.terminal == "hard" and has_crease(equation, generator):
-        return Form("fading", scales, blocks, reads_g=False)
-    return Form(settings.terminal, scales, blocks, reads_g=settings.kind != "factored")
-
-
 def _measure(
     equation: Equation, blocks: list[list[int]], kinds: list[int], generator: torch.Generator
 ) -> Scales:
@@ -47,10 +87,10 @@ def _measure(
 
     def improve(t: Tensor, x: Tensor) -> Greedy:
         g, dg = equation.terminal_and_gradient(x)
-        return Greedy(t, x, g, dg, dg, *equation.greedy(t, x, dg))
+        return Greedy(t, x, g, dg, g, dg, *equation.greedy(t, x, dg))
 
     domain = equation.domain
-    points = samplers.rollout(equation, improve, min(20_000, 2_000_000 // equation.d), generator)
+    points = samplers.rollout(equation, improve, min(10_000, 1_000_000 // equation.d), generator)
     lower, upper = points.x.quantile(points.x.new_tensor([0.02, 0.98]), dim=0)
     lower, upper = lower.minimum(domain.lower), upper.maximum(domain.upper)
     for kind in set(kinds):  # blocks that share weights must be scaled alike
@@ -58,15 +98,15 @@ def _measure(
         lower[index,], upper[index,] = lower[index,].mean(0), upper[index,].mean(0)
     directions = Noise.of(equation, points.t, points.x).directions(2, generator)
     curvature = terminal_curvature(equation, points.x, directions)
-    rate = _size(points.c + (points.f * points.dg).sum(1) + curvature)
+    rate = _magnitude(points.c + (points.f * points.dg).sum(1) + curvature)
     g_mean = points.g.median().item()
-    g_spread = _size(points.g - g_mean)
+    g_spread = _magnitude(points.g - g_mean)
     rate = max(rate, 0.01 * g_spread / equation.T) or 1 / equation.T
     centre, radius = (upper + lower) / 2, (upper - lower) / 2
     return Scales(centre.tolist(), radius.tolist(), g_mean, g_spread or rate * equation.T, rate)
 
 
-def _size(values: Tensor) -> float:
+def _magnitude(values: Tensor) -> float:
     """A root mean square that a few runaway paths do not set."""
     size = values.abs().nan_to_num(0.0).double()
     return size.clamp_max(size.quantile(0.95).item() or torch.inf).square().mean().sqrt().item()

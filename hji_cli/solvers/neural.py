@@ -25,6 +25,7 @@ class Greedy(NamedTuple):
     x: Tensor  # (n, d)
     g: Tensor  # (n,)
     dg: Tensor  # (n, d)
+    v: Tensor  # before a tube's bounds, (n,)
     p: Tensor  # ∇v, (n, d)
     f: Tensor  # (n, d)
     c: Tensor  # (n,)
@@ -70,8 +71,8 @@ class NetworkSolution(Solution):
     def greedy(self, t: Tensor, x: Tensor, terminal: tuple[Tensor, Tensor] | None = None) -> Greedy:
         """Policy improvement at the points. `terminal` is g and ∇g there, if already known."""
         g, dg = terminal or self.equation.terminal_and_gradient(x)
-        p = self._value_and_gradient(t, x, g, dg)[1]
-        return Greedy(t, x, g, dg, p, *self.equation.greedy(t, x, p))
+        v, p = self._value_and_gradient(t, x, g, dg)
+        return Greedy(t, x, g, dg, v, p, *self.equation.greedy(t, x, p))
 
     @torch.no_grad()
     def residual(

@@ -1,50 +1,88 @@
-"""The sizes of a training: what the settings give, and the rest from the game's dimension."""
+"""The sizes and length of a training: what the settings give, and the rest from the game."""
 
-import math
 from dataclasses import dataclass
 
 from hji_cli.errors import InputError
 from hji_cli.games.equation import Equation
-from hji_cli.solvers.design import choose_blocks
-from hji_cli.solvers.noise import Noise
+from hji_cli.solvers.cost import Cost
+from hji_cli.solvers.network import Network
 from hji_cli.solvers.settings import Settings
+from hji_cli.solvers.viscosity import is_smoothing, noise_columns
 
-MEMORY_LIMIT = 16e9  # bytes
+WORTH_COMPILING = 40.0  # nominal seconds
+POOL_FLOATS = 6e7  # the most that a pool holds, unless its size is given
+FLOATS_LIMIT = 2e9  # for any one of a pool, a batch and the optimiser
 
 
 @dataclass(frozen=True)
 class Plan:
-    width: int
-    depth: int
     batch: int
-    points: int  # in each policy iteration's pool
     steps: int  # in each policy iteration
-    iterations: int
+    points: int  # in a policy iteration's pool at first
+    last_points: int  # and at the end, when fresh points matter most
+    iterations: int | None  # None: as many as `seconds` hold
+    seconds: float  # nominal
     learning_rate: float
     probes: int  # noise directions in a step
     correction_probes: int
     compiled: bool
 
 
-def make_plan(equation: Equation, settings: Settings, seconds: float | None) -> Plan:
-    schedule = settings.schedule
-    blocks, _ = choose_blocks(equation, settings.network)
-    seen = max(map(len, blocks))
-    width = settings.network.width or (32 if seen <= 4 else 48 if seen <= 8 else 64)
-    depth = settings.network.depth or 5
-    batch = schedule.batch or 512
-    steps = schedule.steps or 200
-    iterations = schedule.iterations or max(1, round(100 * schedule.effort))
-    points = settings.sampler.points or batch * steps // 4
+def nominal_seconds(equation: Equation, settings: Settings) -> float:
+    """On two cores. A value that strong noise smooths is easy in any dimension."""
+    if is_smoothing(equation):
+        seconds = 100
+    elif equation.d <= 6:
+        seconds = 125
+    elif equation.d <= 16 or settings.network.kind == "factored":
+        seconds = 220
+    else:
+        seconds = 480
+    return seconds * settings.schedule.effort
+
+
+def make_plan(
+    equation: Equation, settings: Settings, network: Network, seconds: float | None
+) -> Plan:
+    """`seconds` is the wall time allowed, if the run is counted in time."""
+    schedule, gpu = settings.schedule, equation.device.type == "cuda"
+    cost = Cost.of(equation, network)
+    blocks, width = len(network.kinds), network.widths[1]
+    budget = seconds or nominal_seconds(equation, settings) / (10 if gpu else 1)
+    long = budget * (10 if gpu and seconds is None else 1) >= WORTH_COMPILING
+    columns = noise_columns(equation)
+    probes = 3 if blocks > 1 else columns if columns <= 6 else 2 if equation.d <= 16 else 1
+    usual = 4096 if gpu else 256 if not long else 512 if width <= 64 else 1024
+    batch = schedule.batch or max(16, min(usual, 3 * usual // blocks))
+    steps = schedule.steps or (200 if long else 50)
+    if schedule.iterations is not None and seconds is None:
+        long = schedule.iterations * steps * cost.step(batch, probes, True) >= WORTH_COMPILING / 4
+    per_point = blocks * (2 + probes) * network.widths[0] + 8 * equation.d
+    room = int(POOL_FLOATS * (10 if gpu else 1) // per_point)
+    points = settings.sampler.points or min(room, batch * steps // (4 if blocks == 1 else 2))
+    last_points = settings.sampler.points or min(room, 4 * points)
+    floats = {
+        "sampler.points": last_points * per_point,
+        "schedule.batch": 4 * batch * blocks * (2 + probes) * sum(network.widths),
+        "network.width": 12 * sum(k * i * o for k, i, o in network.shapes),
+    }
+    for key, size in floats.items():
+        if size > FLOATS_LIMIT:
+            raise InputError(
+                f"{key} is too large for this game and network: it would take "
+                f"{4e-9 * size:.0f} GB, and the limit is {4e-9 * FLOATS_LIMIT:.0f} GB"
+            )
+    if schedule.batch is None:
+        batch = min(batch, points)
     return Plan(
-        width,
-        depth,
-        batch,
-        max(points, batch),
-        steps,
-        iterations,
-        schedule.learning_rate or 1e-2,
-        4,
-        16,
-        iterations * steps > 5000,
+        batch=batch,
+        steps=steps,
+        points=max(batch, points),
+        last_points=max(batch, last_points),
+        iterations=schedule.iterations,
+        seconds=budget,
+        learning_rate=schedule.learning_rate or min(1e-2 if blocks == 1 else 6e-3, 0.5 / width),
+        probes=probes,
+        correction_probes=16,
+        compiled=settings.compile == "always" or (settings.compile == "auto" and long),
     )

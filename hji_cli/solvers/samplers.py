@@ -12,12 +12,13 @@ from hji_cli.solvers.paths import euler_step
 
 Improve = Callable[[Tensor, Tensor], Greedy]
 
-PATH_STEPS = 24
+COARSE_STEPS, FINE_STEPS = 16, 64  # along a path
 PADDING = 1.1  # starts lie in the domain enlarged by this
-LATE_SHARE = 0.3  # of the paths start after t = 0, since paths bunch up and leave the domain thin
-SLICE_SHARE = 0.1  # of the paths start on the game's slices
-CENTRE_SHARE = 0.4  # in high dimension, of the starts are drawn towards the centre
+LATE_SHARE = 0.25  # of the paths start after t = 0, since paths bunch up and leave the domain thin
+SLICE_SHARE = 0.3  # in high dimension, of the paths start on the game's slices
+CENTRE_SHARE = 0.25  # in high dimension, of the starts are drawn towards the centre
 WANDER = 0.4  # the most that added noise moves a path over the horizon, in half-widths
+RESTART = 7.0  # in a tube, how often over the horizon a stopped path begins anew
 REACH = 50.0  # no path goes further from the centre, in half-widths
 
 
@@ -30,18 +31,26 @@ def uniform(
     return improve(equation.T * _uniform(x, generator), equation.wrap(x))
 
 
-def rollout(equation: Equation, improve: Improve, n: int, generator: torch.Generator) -> Greedy:
-    """About n states of closed-loop paths, which are noisier than the game's own."""
+def rollout(
+    equation: Equation, improve: Improve, n: int, generator: torch.Generator, fidelity: float = 0.0
+) -> Greedy:
+    """At least n states of closed-loop paths.
+
+    At `fidelity` 0 the paths are many, coarse and noisy, and so explore. At 1 most follow the game
+    closely and gather in its thin layers, where a residual would otherwise bias the value.
+    """
+    steps = path_steps(fidelity)
     domain, T = equation.domain, equation.T
-    paths = math.ceil(n / (PATH_STEPS * (1 - LATE_SHARE / 2)))
+    paths = math.ceil(n / (steps * (1 - LATE_SHARE / 2)))
     waiting = starts(equation, paths, generator)
-    dt = T / (PATH_STEPS - 0.5)
+    dt = T / (steps - 0.5)
     # Each path has its own clock, so that all times are met, and its own amount of noise.
     phase = dt * (_uniform(waiting, generator) - 0.5)
-    added = WANDER / math.sqrt(T) * _uniform(waiting, generator)[:, None] * domain.half_width
+    wander = WANDER * _uniform(waiting, generator) ** (1 + 4 * fidelity)
+    added = wander[:, None] * domain.half_width / math.sqrt(T)
     x, visited = waiting[:0], []
-    for step in range(PATH_STEPS):
-        running = math.ceil(paths * (1 - LATE_SHARE * (1 - step / (PATH_STEPS - 1))))
+    for step in range(steps):
+        running = math.ceil(paths * (1 - LATE_SHARE * (1 - step / (steps - 1))))
         x = torch.cat([x, waiting[len(x) : running]])
         t = (step * dt + phase[:running]).clamp(0, T)
         points = improve(t, x)
@@ -49,7 +58,15 @@ def rollout(equation: Equation, improve: Improve, n: int, generator: torch.Gener
         x = _tamed(
             equation, x, euler_step(equation, t, x, points.f, dt, generator, added[:running])
         )
+        if equation.is_tube:
+            # Nothing depends on where a path goes once it has stopped on a bound.
+            again = _stopped(equation, points) & (_uniform(x, generator) < RESTART / steps)
+            x = starts(equation, len(x), generator).where(again[:, None], x)
     return Greedy(*map(torch.cat, zip(*visited, strict=True)))
+
+
+def path_steps(fidelity: float) -> int:
+    return round(COARSE_STEPS + fidelity * (FINE_STEPS - COARSE_STEPS))
 
 
 def starts(equation: Equation, n: int, generator: torch.Generator) -> Tensor:
@@ -57,15 +74,22 @@ def starts(equation: Equation, n: int, generator: torch.Generator) -> Tensor:
     domain, slices = equation.domain, equation.game.slices
     offset = domain.sample(n, generator) - domain.centre
     # A uniform point of many dimensions is never near the centre.
-    shrunk = _uniform(offset, generator) < CENTRE_SHARE * max(0.0, 1 - 3 / equation.d)
+    sparseness = max(0.0, 1 - 3 / equation.d)
+    shrunk = _uniform(offset, generator) < CENTRE_SHARE * sparseness
     offset *= _uniform(offset, generator).where(shrunk, 1.0)[:, None]
-    choice = (_uniform(offset, generator) * len(slices) / SLICE_SHARE).long()
+    on_slices = SLICE_SHARE * max(1 / 3, sparseness)
+    choice = (_uniform(offset, generator) * len(slices) / on_slices).long()
     for index, plane in enumerate(slices):
         extent = plane.extent(domain)
         s = torch.stack([_uniform(offset, generator) for _ in range(2)], 1)
         on_plane = plane.states(domain, extent.lower.to(s) + 2 * s * extent.half_width.to(s))
         offset = (on_plane - domain.centre).where((choice == index)[:, None], offset)
     return equation.wrap(domain.centre + PADDING * offset)
+
+
+def _stopped(equation: Equation, points: Greedy) -> Tensor:
+    lower, upper = equation.bounds(points.t, points.x)
+    return points.v.clamp(lower, upper) != points.v
 
 
 def _tamed(equation: Equation, x: Tensor, moved: Tensor) -> Tensor:

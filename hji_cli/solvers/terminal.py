@@ -1,9 +1,16 @@
 """What the solver needs to know of the terminal cost g beyond its gradient."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hji_cli.games.equation import Equation
+from hji_cli.games.sets import Box
+
+PROBES = 256
+HALVINGS = 16
 
 
 def terminal_curvature(equation: Equation, x: Tensor, directions: Tensor) -> Tensor:
@@ -16,29 +23,56 @@ def terminal_curvature(equation: Equation, x: Tensor, directions: Tensor) -> Ten
             return total
         (gradient,) = torch.autograd.grad(g.sum(), x, create_graph=True, materialize_grads=True)
         for u in directions.unbind(1) if gradient.requires_grad else ():
-            (bent,) = torch.autograd.grad(gradient, x, u, retain_graph=True, materialize_grads=True)
+            (bent,) = torch.autograd.grad(
+                (gradient * u).sum(), x, retain_graph=True, materialize_grads=True
+            )
             total = total + (bent * u).sum(1)
     return (total / 2).nan_to_num(0.0, 0.0, 0.0)
 
 
-def has_crease(equation: Equation, generator: torch.Generator) -> bool:
-    """Whether ∇g jumps across a surface in the domain, as that of |x₀| or of a maximum does.
+def smeared_curvature(equation: Equation, x: Tensor, directions: Tensor, time: float) -> Tensor:
+    """`terminal_curvature`, averaged over the reach of `time`'s noise, so that kinks count."""
+    total, h = x.new_zeros(len(x)), time**0.5
+    for u in directions.unbind(1):
+        ahead, behind = (equation.terminal_and_gradient(x + s * u)[1] for s in (h, -h))
+        total = total + ((ahead - behind) * u).sum(1)
+    return (total / (4 * h)).nan_to_num(0.0, 0.0, 0.0)
 
-    Random segments are halved towards the larger change of slope. On a crease it does not shrink.
-    """
-    lines = 256
-    start = equation.domain.sample(lines, generator)
-    along = (equation.domain.sample(lines, generator) - start) / 2
 
-    def slope(s: Tensor) -> Tensor:
-        return (equation.terminal_and_gradient(start + s[:, None] * along)[1] * along).sum(1)
+def has_kink(equation: Equation, tips: bool, generator: torch.Generator) -> bool:
+    """Whether ∇g jumps in the domain: across a surface, like |x₀|, or, with `tips`, like ‖x‖."""
+    domain = equation.domain
 
-    position = start.new_zeros(lines)
-    left, right = slope(position), slope(position + 1)
-    typical = torch.cat([left, right]).abs().mean()
-    for level in range(1, 19):
-        middle = slope(position + 2.0**-level)
-        later = (right - middle).abs() > (middle - left).abs()
-        position = position + later * 2.0**-level
-        left, right = middle.where(later, left), right.where(later, middle)
-    return int(((right - left).abs() > 0.05 * typical).sum()) >= 2
+    def slope(x: Tensor) -> Tensor:
+        return equation.terminal_and_gradient(x)[1] * domain.half_width
+
+    start, end = domain.sample(PROBES, generator), domain.sample(PROBES, generator)
+    typical = slope(start).norm(dim=1).mean()
+    jumps = _bisect(slope, start, end)
+    if tips:
+        jumps = torch.cat([jumps, _descend(slope, start, domain)])
+    return int((jumps > 0.05 * typical).sum()) >= 2
+
+
+def _bisect(slope: Callable[[Tensor], Tensor], start: Tensor, end: Tensor) -> Tensor:
+    """The change of slope that is left, once segments are halved towards their larger change."""
+    left, right = slope(start), slope(end)
+    for _ in range(HALVINGS):
+        x = (start + end) / 2
+        middle = slope(x)
+        later = ((right - middle).norm(dim=1) > (middle - left).norm(dim=1))[:, None]
+        start, left = x.where(later, start), middle.where(later, left)
+        end, right = end.where(later, x), right.where(later, middle)
+    return (right - left).norm(dim=1)
+
+
+def _descend(slope: Callable[[Tensor], Tensor], x: Tensor, domain: Box) -> Tensor:
+    """The change of slope over the last of ever shorter steps, downhill for half the points."""
+    sign = torch.ones_like(x[:, :1])
+    sign[::2] = -1
+    now = slope(x)
+    for step in range(3 * HALVINGS):
+        move = sign * 2 ** (-step / 3) * functional.normalize(now, eps=1e-30)
+        x = (x + move * domain.half_width).clamp(domain.lower, domain.upper)
+        before, now = now, slope(x)
+    return (now - before).norm(dim=1)

@@ -1,9 +1,8 @@
 """Algorithm 2: policy iteration, with a network trained on each linear equation."""
 
-import math
 import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -11,15 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hji_cli.errors import DivergedError, InputError
+from hji_cli.errors import DivergedError
 from hji_cli.games.equation import Equation
 from hji_cli.solvers import samplers
 from hji_cli.solvers.ansatz import Ansatz
 from hji_cli.solvers.clock import Clock
 from hji_cli.solvers.collocation import Pool, System, residual_and_slopes
 from hji_cli.solvers.compiler import Function, accelerate
+from hji_cli.solvers.cost import Cost
 from hji_cli.solvers.coverage import Coverage
-from hji_cli.solvers.design import choose_blocks, choose_form
+from hji_cli.solvers.design import adopt, design
 from hji_cli.solvers.network import Network
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.plan import Plan, make_plan
@@ -29,8 +29,9 @@ from hji_cli.solvers.step import Step
 from hji_cli.solvers.viscosity import added_viscosity
 
 HELD_OUT = 256  # points of each pool that are measured, and never trained on
-REFRESH_EVERY = 20  # steps between updates of SOAP's bases
-KNEE = 1.0  # of the robust loss, in median residuals
+REFRESH_EVERY = 40  # steps between updates of SOAP's bases
+POLISH = (0.6, 0.9)  # the part of the schedule over which the paths become faithful
+KNEE = 3.0  # of the robust loss, in median residuals
 YIELD_SECONDS = 1.0
 
 
@@ -52,23 +53,29 @@ class Training:
         seconds: float | None = None,
     ):
         """`seconds`, if the run is to be counted in time, lets the sizes suit it."""
-        plan = make_plan(equation, settings, seconds)
         generator = _generator(equation, settings.seed)
+        ansatz, network = (
+            design(equation, settings, generator)
+            if warm_start is None
+            else adopt(equation, warm_start)
+        )
+        plan = make_plan(equation, settings, network, seconds)
+        self._set_up(equation, settings, plan, ansatz, network)
         if warm_start is None:
-            ansatz = Ansatz(equation, choose_form(equation, settings.network, generator))
-            network = Network(
-                (ansatz.features, *[plan.width] * plan.depth, 1),
-                "sine" if settings.network.kind == "sine" else "silu",
-                tuple(choose_blocks(equation, settings.network)[1]),
-            )
             layers = network.initial_layers(generator, settings.network.scaled)
         else:
-            ansatz, network, layers = _adopt(equation, settings, warm_start)
-        self._set_up(equation, settings, plan, ansatz, network)
+            layers = list(warm_start.layers)
         self.flat, self.bases = self.optimizer.start([w.to(equation.domain.lower) for w in layers])
-        self.frozen = self.flat
-        self.clock = Clock(plan.iterations * plan.steps, warm=warm_start is not None)
-        self._reached = self._sample(self.solution, 1000, generator)
+        self.frozen = self.flat  # the weights whose greedy policies are being evaluated
+        self.clock = Clock(
+            budget=plan.iterations or plan.seconds,
+            counted=plan.iterations is not None,
+            steps=plan.steps,
+            warm=warm_start is not None,
+        )
+        self._coverage = partial(
+            Coverage.around, equation, self.flat[:0], equation.domain.sample(0)
+        )
 
     def _set_up(
         self, equation: Equation, settings: Settings, plan: Plan, ansatz: Ansatz, network: Network
@@ -77,6 +84,7 @@ class Training:
         self.ansatz, self.network = ansatz, network
         self.optimizer = Soap(tuple(network.shapes), settings.schedule.optimizer == "soap")
         self._step: Function | None = None
+        self._coverage: Callable[[], Coverage]
 
     @property
     def step(self) -> int:
@@ -89,13 +97,13 @@ class Training:
     def run(self, seconds: float | None = None) -> Iterator[Progress]:
         """Train to the end of the schedule, which is fitted into `seconds` if given."""
         clock = self.clock
-        clock.start(seconds, stretch=self.settings.schedule.iterations is None)
+        clock.start(seconds)
         while not clock.finished:
             # Improve: freeze the greedy policies, and gather points where they lead.
             if clock.inner == 0:
                 self.frozen = self.flat
             policies = self._solution(self.frozen)
-            pool, system, weight = self._improve(policies, seconds is not None)
+            pool, system, weight = self._improve(policies)
             held_out = system.rows(slice(HELD_OUT))
             knee = KNEE * self._residual(policies, held_out).abs().median() + 1e-7
 
@@ -103,14 +111,15 @@ class Training:
             loss = yield from self._evaluate(pool, system, knee)
 
             row = self._measure(policies, pool.points.rows(slice(HELD_OUT)), held_out, weight)
-            self._reached = pool.points
+            self._coverage = partial(Coverage.around, self.equation, *pool.points[:2])
+            del pool, system, held_out  # before the next ones are made
             clock.end_iteration()
             row = {"iteration": clock.iteration, "step": clock.step, "loss": loss, **row}
             yield Progress(clock.step, clock.fraction, row)
 
     def extend(self, factor: float = 1.0) -> None:
         """Add a further schedule, `factor` times as long as the last."""
-        self.clock.extend(factor, self.plan.steps)
+        self.clock.extend(factor)
 
     def state(self) -> dict[str, Any]:
         """Plain data from which `from_state` goes on exactly."""
@@ -131,68 +140,74 @@ class Training:
         self.flat, self.frozen, self.bases = (
             state[name].to(equation.domain.lower, copy=True) for name in ("flat", "frozen", "bases")
         )
-        self.clock, self._reached = Clock(**state["clock"]), stored.coverage
+        self.clock, self._coverage = Clock(**state["clock"]), lambda: stored.coverage
         return self
 
     def _solution(self, flat: Tensor) -> NetworkSolution:
         layers = [layer.weights for layer in self.optimizer.unpack(flat)]
-        reached = getattr(self, "_reached", None)
-
-        def coverage() -> Coverage:
-            if isinstance(reached, Coverage):
-                return reached
-            return Coverage.around(self.equation, reached.t, reached.x)
-
         return NetworkSolution(
-            self.equation, self.settings.network, self.ansatz, self.network, layers, coverage
+            self.equation, self.settings.network, self.ansatz, self.network, layers, self._coverage
         )
 
-    def _sample(self, policies: NetworkSolution, n: int, generator: torch.Generator) -> Greedy:
-        sampler = self.settings.sampler
-        if sampler.kind == "uniform":
-            return samplers.uniform(self.equation, policies.greedy, n, generator, sampler.box_scale)
-        return samplers.rollout(self.equation, policies.greedy, n, generator)
-
-    def _improve(self, policies: NetworkSolution, timed: bool) -> tuple[Pool, System, Tensor]:
+    def _improve(self, policies: NetworkSolution) -> tuple[Pool, System, Tensor]:
         equation, plan, schedule = self.equation, self.plan, self.settings.schedule
         generator = _generator(equation, self.settings.seed, self.clock.iteration)
-        n = plan.points + HELD_OUT
-        points = self._sample(policies, n, generator)
+        fidelity = float(np.interp(self.clock.done, POLISH, (0, 1)))
+        n = HELD_OUT + round(plan.points + fidelity * (plan.last_points - plan.points))
+        if self.settings.sampler.kind == "uniform":
+            scale = self.settings.sampler.box_scale
+            points, calls = samplers.uniform(equation, policies.greedy, n, generator, scale), 1
+        else:
+            points = samplers.rollout(equation, policies.greedy, n, generator, fidelity)
+            calls = samplers.path_steps(fidelity)
         order = torch.randperm(len(points.t), generator=generator, device=equation.device)
         points = points.rows(order[:n])
         if self.clock.iteration == 0 and schedule.first_policies == "random":
             at = (points.t, points.x, *equation.random_actions(n, generator))
             points = points._replace(f=equation.drift(*at), c=equation.running_cost(*at))
-        viscosity = added_viscosity(equation, points, self.clock.maturity)
+        viscosity = added_viscosity(equation, self.clock.maturity)
         probes = plan.probes, plan.correction_probes
         pool = Pool(policies, points, viscosity, probes, schedule.loss == "robust", generator)
         system, weight = pool.system(policies, slice(None), pool.points)
         if self._step is None:
-            self._step = self._prepare_step(system, timed)
+            self._step = self._prepare_step(system)
+        self.clock.begin_iteration(self._nominal_seconds(n, calls, pool.corrected_rows))
         return pool, system, weight[:HELD_OUT]
 
-    def _prepare_step(self, system: System, timed: bool) -> Function:
+    def _nominal_seconds(self, points: int, calls: int, corrected_rows: int) -> float:
+        plan, cost = self.plan, Cost.of(self.equation, self.network)
+        step = cost.step(plan.batch, plan.probes, plan.compiled)
+        if self.settings.method == "direct":
+            step += cost.improvement(plan.batch, 1)
+        pool = cost.improvement(points, calls) + cost.correction(points, corrected_rows)
+        return pool + plan.steps * step
+
+    def _prepare_step(self, system: System) -> Function:
         step = Step(self.network, self.optimizer, self.settings.schedule.loss == "robust")
         example = self.flat, self.bases, *system.rows(slice(self.plan.batch)), self.flat[:2]
-        choice = self.settings.compile
-        build = choice == "always" or (choice == "auto" and self.plan.compiled)
         # A run counted in steps must not depend on what the cache happens to hold.
+        use = self.plan.compiled or (self.clock.timed and self.settings.compile == "auto")
         with self.clock.paused():
-            return accelerate(step, example, build or (timed and choice == "auto"), build)
+            return accelerate(step, example, use, self.plan.compiled)
 
-    def _evaluate(self, pool: Pool, system: System, knee: Tensor) -> Iterator[Progress]:
+    def _evaluate(
+        self, pool: Pool, system: System, knee: Tensor
+    ) -> Generator[Progress, None, float]:
+        """The rest of this iteration's steps. Returns the last one's loss."""
         plan, clock, schedule = self.plan, self.clock, self.settings.schedule
         assert self._step is not None
         random = np.random.default_rng([self.settings.seed, clock.iteration])
         offset = random.integers(plan.points)
         rates = [
             self.optimizer.rates(plan.learning_rate * factor, clock.step - clock.inner + i)
-            for i, factor in enumerate(clock.decay(plan.steps, schedule.decay))
+            for i, factor in enumerate(clock.decay() if schedule.decay else [1.0] * plan.steps)
         ]
         numbers = torch.stack([knee.new_tensor(rates), knee.expand(len(rates))], 1).unbind()
         due = time.monotonic() + YIELD_SECONDS
         while True:
-            first = HELD_OUT + (offset + clock.inner * plan.batch) % (plan.points - plan.batch + 1)
+            first = HELD_OUT + (offset + clock.inner * plan.batch) % (
+                len(system.jet) - HELD_OUT - plan.batch + 1
+            )
             rows = slice(first, first + plan.batch)
             batch = system.rows(rows)
             if self.settings.method == "direct":
@@ -202,7 +217,7 @@ class Training:
             clock.tick()
             if clock.step % REFRESH_EVERY == 0 or clock.step < 5:
                 self.optimizer.refresh(self.flat, self.bases)
-            ended = clock.inner == plan.steps or clock.out_of_time
+            ended = clock.iteration_is_over
             if ended or time.monotonic() > due:
                 self.flat = self.flat.clone()  # a CUDA graph writes over its outputs
                 if not self.flat.isfinite().all():
@@ -243,10 +258,3 @@ def solve(equation: Equation, settings: Settings, seconds: float | None = None) 
 def _generator(equation: Equation, *keys: int) -> torch.Generator:
     seed = np.random.SeedSequence([len(keys), *keys]).generate_state(1)[0]
     return torch.Generator(equation.device).manual_seed(int(seed))
-
-
-def _adopt(equation: Equation, settings: Settings, old: NetworkSolution):
-    blocks, kinds = choose_blocks(equation, old.settings)
-    if blocks != old.ansatz.form.blocks or equation.game.periodic != old.equation.game.periodic:
-        raise InputError("a warm start needs a game with the same states, angles and blocks")
-    return Ansatz(equation, old.ansatz.form), old.network, old.layers
