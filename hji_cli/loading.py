@@ -120,7 +120,7 @@ class _Query:
         self.times[:], rows[:] = times.reshape(-1), states.reshape(-1, d)
         # A clock that adds up its steps may pass T by a rounding error.
         self.timely = (self.times >= 0) & (self.times <= T * (1 + ROUNDING))
-        self.finite = np.isfinite(rows).all(1)
+        self.finite: Any = np.isfinite(rows).all(1)
         self.t = torch.from_numpy(np.fmin(self.times, T, dtype=np.float32)).to(device)
         self.x = torch.from_numpy(rows).to(device)
 

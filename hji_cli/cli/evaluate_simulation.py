@@ -24,6 +24,8 @@ def run_simulation(job: Evaluation) -> None:
     if size > MOST_NUMBERS:
         sizes = f"{len(x0):,} starts, paths={config.paths} and steps={config.steps}"
         raise InputError(f"{sizes} make {size:,} numbers, past the limit of {MOST_NUMBERS:,}")
+    states = job.section()[0]
+    plane = Slice(states[0], states[1], x0[0].tolist()) if equation.d > 1 else None
     out = config.out or job.plots / f"simulation_{config.simulate}.csv"
     file = job.writable("out", out)
     gif, png = (out.with_name(f"{out.stem}.{kind}") for kind in ("gif", "png"))
@@ -40,7 +42,6 @@ def run_simulation(job: Evaluation) -> None:
         print(f"Start {start}: value {value:.5g}, simulated {outcome} {cost.mean():.5g}{spread}")
     print(f"{int(paths.left.sum()):,} of {len(x):,} paths left the region that training covered.")
     plot_states(png, equation, paths)
-    plane = Slice(*job.section()[0][:2], x0[0].tolist()) if equation.d > 1 else None
     animate(gif, equation, plane, paths)
     print(f"The paths are in {out}, with {png.name} and {gif.name} beside it.")
 

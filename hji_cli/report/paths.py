@@ -33,7 +33,7 @@ class Scene:
         x = paths.x[:, :MOST_PATHS]
         self.s = self.plane.project(x)  # (nodes, n, 2)
         self.wraps = _wraps(equation, x)[..., (self.plane.directions != 0).any(0).cpu()].any(2)
-        self.domain = self.plane.lower, *(self.plane.upper - self.plane.lower)
+        self.domain: Any = self.plane.lower, *(self.plane.upper - self.plane.lower)
         self.plane.widen(self.s.reshape(-1, 2))
         self.actions = paths.a[:1, 0], paths.b[:1, 0]
         costs = np.array([self._cost(t)[2] for t in np.linspace(0, equation.T, 5)])
@@ -135,7 +135,7 @@ def plot_states(path: Path, equation: Equation, paths: Paths) -> Path:
 def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -> Path:
     """A GIF of the paths in a plane or, without one, of the first state against time."""
     scene = Scene(equation, plane, paths) if plane else None
-    frames = []
+    frames: list[Image.Image] = []
     with panels(None, size=(4.4, 4.6)) as (figure, (axes,)):
         figure.set_dpi(110)
         for t in np.linspace(paths.t.min().item(), equation.T, FRAMES):

@@ -86,8 +86,8 @@ def plot_value(path: Path, solution: Solution, plane: Slice, times: Sequence[flo
                 axes.contour(u, v, value, [0], colors=[INK], linewidths=1.4)
                 crossed = True
             canvas.dress(axes, t)
-        figure.colorbar(image, ax=all_axes, label="value", pad=0.015, shrink=0.85)
-        figure.suptitle(f"Value{' and its zero level set' * crossed}{canvas.caption()}")
+        figure.colorbar(image, ax=all_axes, label="value", pad=0.06 / len(times), shrink=0.85)
+        figure.suptitle(f"Value{' and its zero level set' * crossed}{canvas.caption()}", wrap=True)
     return path
 
 
@@ -103,8 +103,10 @@ def plot_signed(
             image = axes.contourf(u, v, error, np.linspace(-limit, limit, 42), cmap="RdBu_r")
             canvas.dress(axes, t)
         ticks = MaxNLocator(6, symmetric=True)
-        figure.colorbar(image, ax=all_axes, label=label, pad=0.015, shrink=0.85, ticks=ticks)
-        figure.suptitle(f"{label.capitalize()}{canvas.caption()}")
+        figure.colorbar(
+            image, ax=all_axes, label=label, pad=0.06 / len(times), shrink=0.85, ticks=ticks
+        )
+        figure.suptitle(f"{label.capitalize()}{canvas.caption()}", wrap=True)
     return path
 
 

@@ -49,7 +49,7 @@ def write_value_grid(
     value, buffer = value.reshape(-1, *shape), io.BytesIO()
     names = [equation.game.state_names[i] for i in states]
     np.savez(buffer, value=value, t=times, axes=axes, names=names, origin=origin)
-    write_atomically(file, [buffer.getbuffer()])
+    write_atomically(file, buffer.getvalue())
     return value.shape
 
 

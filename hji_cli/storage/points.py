@@ -98,7 +98,7 @@ class PointsFile:
             for number in range(1, TITLE_LINES + 1):
                 line = file.readline(csv.field_size_limit())
                 for delimiter in DELIMITERS:
-                    cells = next(_reader([line], delimiter, strict=False), [])
+                    cells: list[str] = next(_reader([line], delimiter, strict=False), [])
                     found = len(wanted.intersection(map(_folded, cells)))
                     if found > most:
                         best, most = (number, delimiter, cells), found
