@@ -112,7 +112,7 @@ def test_gradient_and_residual(name):
     torch.testing.assert_close(solution.residual(t, x), residual, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("soft", "tube")])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("soft", "crease", "tube")])
 def test_direct_gradient_is_autograd_through_the_hamiltonian(name):
     training, solution, t, x = untrained(name)
     pool = Pool(solution, solution.greedy(t, x), None, (9, 9), False, torch.Generator())
@@ -126,7 +126,7 @@ def test_direct_gradient_is_autograd_through_the_hamiltonian(name):
     torch.testing.assert_close(gradient, list(torch.autograd.grad(expected, solution.layers)))
 
 
-@pytest.mark.parametrize("name", ["soft", "tube"])
+@pytest.mark.parametrize("name", ["soft", "crease", "tube"])
 def test_robust_gradient_with_penalties_and_bounds(name):
     training, solution, t, x = untrained(name)
     pool = Pool(solution, solution.greedy(t, x), None, (9, 9), True, torch.Generator())
@@ -147,9 +147,9 @@ def test_terminal_condition_is_exact(name):
     torch.testing.assert_close(at_end, solution.equation.terminal(x))
 
 
-def test_only_a_crease_makes_the_terminal_cost_fade():
+def test_only_a_crease_makes_the_terminal_condition_a_penalty():
     forms = {name: untrained(name)[1].ansatz.form.terminal for name in ("crease", "hard", "angle")}
-    assert forms == {"crease": "fading", "hard": "hard", "angle": "hard"}
+    assert forms == {"crease": "soft", "hard": "hard", "angle": "hard"}
 
 
 def test_few_directions_are_unbiased():

@@ -8,9 +8,8 @@ from torch import Tensor
 from hji_cli.analysis.payoff import Payoff
 from hji_cli.analysis.play import brownian
 from hji_cli.analysis.work import Work
-from hji_cli.solvers.neural import Greedy, NetworkSolution
+from hji_cli.solvers.neural import NetworkSolution
 from hji_cli.solvers.noise import Noise
-from hji_cli.solvers.terminal import terminal_curvature
 
 PROBES = 4
 MOST_COLUMNS = 256  # of σ, beyond which even a few exact residuals take seconds
@@ -76,20 +75,11 @@ class Integral:
             residual = torch.zeros_like(t)
             if len(residual[due]):
                 residual[due] = solution.linear_residual(halfway.rows(due), self.probes, generator)
-            gap.add(residual * dt * self.stride + self._at_creases(halfway, noise))
+            gap.add(residual * dt * self.stride)
             x = equation.wrap(x + halfway.f * dt[:, None] + noise)
             x = gap.keep_finite(x, equation.domain.centre)
         end = torch.full_like(t, equation.T)
-        return gap.settle(equation.terminal(x) - solution.value(end, x))
-
-    def _at_creases(self, points: Greedy, noise: Tensor) -> Tensor | float:
-        """What a crease of g adds to ṽ over a step. No residual at a point can see it."""
-        ansatz, equation, x = self.solution.ansatz, self.solution.equation, points.x
-        weight = ansatz.weights(points.t)[0]
-        if not isinstance(weight, Tensor) or not weight.any():  # g is smooth, or has faded out
-            return 0.0
-        bend = (equation.terminal(x + noise) + equation.terminal(x - noise)) / 2 - points.g
-        return weight * (bend - terminal_curvature(equation, x, noise[:, None]))
+        return gap.settle(equation.terminal(x) - solution.forward(end, x))
 
 
 def _graded(share: float) -> float:

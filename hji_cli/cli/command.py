@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hji_cli.cli.interruption import Interrupted, signals_handled_by, stop_now
+from hji_cli.cli.machine import spare_busy_cores
 from hji_cli.errors import DivergedError, InputError
 
 FAILED, BAD_INPUT = 1, 2
@@ -36,6 +37,7 @@ def execute(
     parser: Parser, body: Callable[[argparse.Namespace], int], argv: Sequence[str] | None
 ) -> int:
     """Run `body` on the parsed arguments, and return the command's exit status."""
+    spare_busy_cores()
     try:
         with signals_handled_by(stop_now):
             arguments = parser.parse_intermixed_args(argv)

@@ -26,6 +26,12 @@ def choose_device(name: str) -> "torch.device":
     return device
 
 
+def spare_busy_cores() -> None:
+    """Call before torch is imported. Its threads wait by spinning for long, which slows a run
+    tens of times once another program takes one of its cores."""
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+
+
 def available_threads() -> int:
     """What OMP_NUM_THREADS or Slurm grants, or else the cores that this process may run on."""
     for variable in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"):

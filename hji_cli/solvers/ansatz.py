@@ -1,4 +1,4 @@
-"""How the value is built round a network: v = μ + w(t)·(g(x) − μ) + u(t)·N(features(t, x))."""
+"""How the value is built round a network: v = base(x) + u(t)·N(features(t, x))."""
 
 import math
 from dataclasses import dataclass
@@ -9,10 +9,6 @@ from torch import Tensor
 
 from hji_cli.games.equation import Equation
 
-Terminal = Literal["hard", "soft", "fading"]
-
-# The share of the horizon over which a kinked g hands over to the network.
-FADE = 0.05
 WAVENUMBER = 2.5  # of a state's waves, over the radius that paths span
 AMPLITUDE = 0.5  # of those waves
 
@@ -23,7 +19,7 @@ class Scales:
 
     centre: list[float]  # of the states that paths visit
     radius: list[float]
-    g_mean: float  # μ
+    g_mean: float
     g_spread: float
     rate: float  # the size of (v − g)/T
 
@@ -32,12 +28,10 @@ class Scales:
 class Form:
     """The choices that fix the ansatz, as plain data.
 
-    hard: w = 1 and u ∝ T − t.  soft: w = 0, and a penalty asks for v(T) = g.
-    fading: hard at T, but w soon falls to 0. A kink of g would otherwise stay in v for all time,
-    where no collocation point can see it.
+    hard: the base is g, and u ∝ T − t.  soft: both are constant, and a penalty asks for v(T) = g.
     """
 
-    terminal: Terminal
+    terminal: Literal["hard", "soft"]
     scales: Scales
     blocks: list[list[int]]  # the states that each block of the network sees
     reads_g: bool  # whether g(x) is a feature
@@ -52,7 +46,7 @@ class Ansatz:
 
     def __init__(self, equation: Equation, form: Form):
         self.form, self.T, self.d = form, equation.T, equation.d
-        like = equation.domain.lower
+        self.hard, like = form.terminal == "hard", equation.domain.lower
         centre, radius = like.new_tensor(form.scales.centre), like.new_tensor(form.scales.radius)
         angles = torch.zeros_like(like, dtype=torch.bool)
         angles[equation.game.periodic] = True
@@ -68,24 +62,16 @@ class Ansatz:
         self.phase = like.new_tensor([[0], [math.pi / 2]])
         self.features = 1 + size * (1 + 2 * form.waves) + form.reads_g
 
-    def weights(self, t: Tensor) -> tuple[Tensor | float, Tensor | float]:
-        """w and u, each (n,) or a number."""
-        if self.form.terminal == "hard":
-            return 1.0, (self.T - t) * self.form.scales.rate
-        w = 0.0 if self.form.terminal == "soft" else self._nearness(t) ** 2
-        return w, (1 - w) * self._size
-
-    def weight_rates(self, t: Tensor) -> tuple[Tensor | float, Tensor | float]:
-        """dw/dt and du/dt."""
-        if self.form.terminal == "hard":
-            return 0.0, -self.form.scales.rate
-        rate = 0.0 if self.form.terminal == "soft" else 2 * self._nearness(t) / (FADE * self.T)
-        return rate, -rate * self._size
+    def gain(self, t: Tensor) -> tuple[Tensor, float]:
+        """u (n,), and du/dt."""
+        scales = self.form.scales
+        if self.hard:
+            return (self.T - t) * scales.rate, -scales.rate
+        return torch.full_like(t, scales.g_spread + scales.rate * self.T), 0.0
 
     def value(self, t: Tensor, g: Tensor, output: Tensor | float) -> Tensor:
         """v, (n,), from the network's output."""
-        w, u = self.weights(t)
-        return w * g + u * output + (1 - w) * self.form.scales.g_mean
+        return (g if self.hard else self.form.scales.g_mean) + self.gain(t)[0] * output
 
     def encode(self, t: Tensor, x: Tensor, g: Tensor) -> Tensor:
         """The features, (n, blocks, F)."""
@@ -111,8 +97,8 @@ class Ansatz:
             )
         if self.form.reads_g:
             by_x = by_x + by_features[:, 0, -1:] / self.form.scales.g_spread * dg
-        w, u = (s[:, None] if isinstance(s, Tensor) else s for s in self.weights(t))
-        return w * dg + u * by_x
+        by_x = self.gain(t)[0][:, None] * by_x
+        return dg + by_x if self.hard else by_x
 
     def jet(self, t: Tensor, x: Tensor, moves: Tensor, g_jet: Tensor) -> Tensor:
         """The features' jet, (n, blocks, 2 + k, F).
@@ -130,13 +116,6 @@ class Ansatz:
         dt[:, 0] = 2 / self.T
         rows = [self.encode(t, x, g_jet[:, 0])[:, None], self._join(dt, dy, g_jet[:, 1:])]
         return torch.cat([part.transpose(1, 2) for part in rows], 2)
-
-    @property
-    def _size(self) -> float:
-        return self.form.scales.g_spread + self.form.scales.rate * self.T
-
-    def _nearness(self, t: Tensor) -> Tensor:
-        return (1 - (self.T - t) / (FADE * self.T)).clamp_min(0)
 
     def _per_block(self, x: Tensor) -> Tensor:
         return x[..., None, :] if self.whole else x[..., self.index]

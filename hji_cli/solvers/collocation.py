@@ -5,10 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hji_cli.solvers.ansatz import FADE
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.noise import Noise
-from hji_cli.solvers.terminal import smeared_curvature, terminal_curvature
+from hji_cli.solvers.terminal import terminal_curvature
 
 TERMINAL_EVERY = 8  # under the soft condition, one point in this many is moved to t = T
 TRIAL_POINTS = 256
@@ -52,7 +51,7 @@ class Pool:
     ):
         """`probes` is the number of noise directions in a step, and in the correction to them."""
         equation = solution.equation
-        self.soft, self.robust = solution.ansatz.form.terminal == "soft", robust
+        self.soft, self.robust = not solution.ansatz.hard, robust
         self.at_end = torch.zeros_like(points.t, dtype=torch.bool)
         self.at_end[::TERMINAL_EVERY] = self.soft
         self.points = points._replace(t=points.t.masked_fill(self.at_end, equation.T))
@@ -80,15 +79,14 @@ class Pool:
                 few, many = residuals(slice(None))
                 self.correction = many - few
                 self.corrected_rows = 4 + probes[0] + min(noise.columns, probes[1])
-        if solution.ansatz.form.terminal == "fading":
-            self.curvature = smeared_curvature(
-                equation, points.x, self.directions, FADE * equation.T / 4
-            )
 
     def system(
-        self, solution: NetworkSolution, rows: slice, points: Greedy
+        self, solution: NetworkSolution, rows: slice, points: Greedy, relaxation: float = 0.0
     ) -> tuple[System, Tensor]:
-        """The equation at those rows under the policies in `points`, and each row's weight."""
+        """The equation at those rows under the policies in `points`, and each row's weight.
+
+        `relaxation` is 1/τ of an implicit step in pseudo-time: the residual less (v − vₙ)/τ.
+        """
         ansatz, T = solution.ansatz, solution.equation.T
         jet, coefficients = solution.linearise(points, self.directions[rows], self.curvature[rows])
         alpha, beta, gamma = coefficients.unbind(1)
@@ -98,6 +96,7 @@ class Pool:
             weight = 1 / (ansatz.form.scales.rate + (points.f * points.p).abs().sum(1))
         # v = base + u·N, and a gap in v counts as a residual once it is divided by a time.
         base, u = ansatz.value(points.t, points.g, 0.0), beta
+        alpha, gamma = alpha - relaxation * u, gamma + relaxation * (points.v - base)
         if self.soft:
             end, time = self.at_end[rows], T / TERMINAL_EVERY
             alpha, beta = alpha.where(~end, -u / time), beta * ~end

@@ -24,14 +24,15 @@ class Cost:
         return cls(network, equation.d, equation.numerical, equation.device.type == "cuda")
 
     def step(self, batch: int, probes: int, compiled: bool) -> float:
-        rows = batch * (2 + probes) * self._row(flops=6, unit=0.55e-9, feature=0.5e-9)
+        rows = batch * (2 + probes) * self._row(flops=6, unit=0.65e-9, feature=0.5e-9)
         rotations = sum(k * i * o * (min(i, 400) + o) for k, i, o in self.network.shapes)
-        seconds = self._time(1.5e-4, 5e-4, rows + 1.5e-10 * rotations)
+        seconds = self._time(3e-4, 5e-4, rows + 0.6e-10 * rotations)
         return seconds if compiled else EAGER * seconds
 
     def improvement(self, points: int, calls: int) -> float:
         """Greedy policies at the points, found in so many calls, and their linear equation."""
-        point = self._row(flops=6, unit=3e-9, feature=12e-9) + 2e-7 + 6e-8 * self.d
+        point = self._row(flops=6, unit=3e-9, feature=12e-9) + 6e-8 * self.d
+        point += 5e-7 * len(self.network.kinds)
         call = 8e-4
         if self.numerical:
             point, call = point + 1.5e-5, call + 8e-3
@@ -44,7 +45,7 @@ class Cost:
         """One row through every block: `flops` for each weight, seconds for a unit and feature."""
         features, *hidden, _ = self.network.widths
         weights = sum(i * o for _, i, o in self.network.shapes)
-        each = flops * weights / 1.5e11 + unit * sum(hidden) + feature * features
+        each = flops * weights / 2.2e11 + unit * sum(hidden) + feature * features
         return len(self.network.kinds) * each
 
     def _time(self, cpu_overhead: float, gpu_overhead: float, work: float) -> float:

@@ -9,7 +9,7 @@ from torch import Tensor
 from hji_cli.errors import InputError
 from hji_cli.games.equation import Equation
 from hji_cli.solvers import samplers
-from hji_cli.solvers.ansatz import Ansatz, Form, Scales, Terminal
+from hji_cli.solvers.ansatz import Ansatz, Form, Scales
 from hji_cli.solvers.network import Network
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.noise import Noise
@@ -35,10 +35,10 @@ def design(
     else:
         scales = _measure(equation, blocks, kinds, generator)
         form = Form(asked.terminal, scales, blocks, asked.kind != "factored", waves)
-        # A tube is held up at a tip by its floor, and gains much from keeping g as it is.
+        # Built on a kinked g, v would keep the kink for all time, where no residual can see it.
+        # At a tip a tube is held up by its floor, and it gains much from keeping g as it is.
         if has_kink(equation, not equation.is_tube, generator):
-            terminal: Terminal = "fading" if asked.terminal == "hard" else "soft"
-            form = replace(form, terminal=terminal, reads_g=False)
+            form = replace(form, terminal="soft", reads_g=False)
     ansatz = Ansatz(equation, form)
     widths = (ansatz.features, *[asked.width or width] * (asked.depth or depth), 1)
     return ansatz, Network(widths, "sine" if asked.kind == "sine" else "silu", tuple(kinds))

@@ -116,10 +116,9 @@ class NetworkSolution(Solution):
         moves = torch.cat([points.f[:, None], directions], 1)
         g_jet = torch.cat([g[:, None], (moves * points.dg[:, None]).sum(2)], 1)
         g_jet[:, 1] += curvature
-        (w, u), (dw, du) = self.ansatz.weights(t), self.ansatz.weight_rates(t)
-        source = points.c + w * g_jet[:, 1] + dw * (g - self.ansatz.form.scales.g_mean)
-        zero = torch.zeros_like(t)
-        coefficients = torch.stack([zero + du, zero + u, source], 1)
+        u, du = self.ansatz.gain(t)
+        source = points.c + g_jet[:, 1] if self.ansatz.hard else points.c
+        coefficients = torch.stack([torch.full_like(u, du), u, source], 1)
         return self.ansatz.jet(t, points.x, moves, g_jet), coefficients
 
     def apply(self, jet: Tensor, coefficients: Tensor) -> Tensor:
@@ -173,6 +172,8 @@ class NetworkSolution(Solution):
         return both[:, 0], both[:, 1:]
 
     def _bounded(self, t: Tensor, x: Tensor, v: Tensor) -> Tensor:
+        if self.settings.terminal == "hard" and not self.ansatz.hard:  # g has a kink
+            v = v.where(t < self.equation.T, self.equation.terminal(x))
         lower, upper = self.equation.bounds(t, x)
         v = v if upper is None else v.minimum(upper)
         return v if lower is None else v.maximum(lower)

@@ -30,15 +30,6 @@ def terminal_curvature(equation: Equation, x: Tensor, directions: Tensor) -> Ten
     return (total / 2).nan_to_num(0.0, 0.0, 0.0)
 
 
-def smeared_curvature(equation: Equation, x: Tensor, directions: Tensor, time: float) -> Tensor:
-    """`terminal_curvature`, averaged over the reach of `time`'s noise, so that kinks count."""
-    total, h = x.new_zeros(len(x)), time**0.5
-    for u in directions.unbind(1):
-        ahead, behind = (equation.terminal_and_gradient(x + s * u)[1] for s in (h, -h))
-        total = total + ((ahead - behind) * u).sum(1)
-    return (total / (4 * h)).nan_to_num(0.0, 0.0, 0.0)
-
-
 def has_kink(equation: Equation, tips: bool, generator: torch.Generator) -> bool:
     """Whether ∇g jumps in the domain: across a surface, like |x₀|, or, with `tips`, like ‖x‖."""
     domain = equation.domain

@@ -29,8 +29,11 @@ from hji_cli.solvers.step import Step
 from hji_cli.solvers.viscosity import added_viscosity
 
 HELD_OUT = 256  # points of each pool that are measured, and never trained on
+HELD = slice(HELD_OUT)
 REFRESH_EVERY = 40  # steps between updates of SOAP's bases
 POLISH = (0.6, 0.9)  # the part of the schedule over which the paths become faithful
+RELAXED = (0.3, 0.7)  # the part over which the steps in pseudo-time grow without bound
+RELAXATION = 5.0  # the horizon over such a step, before that
 KNEE = 3.0  # of the robust loss, in median residuals
 YIELD_SECONDS = 1.0
 
@@ -44,6 +47,8 @@ class Progress:
 
 class Training:
     """A training that can stop after any `Progress`, and go on exactly from its `state`."""
+
+    _coverage: Callable[[], Coverage]  # of the last pool, found only when it is asked for
 
     def __init__(
         self,
@@ -84,7 +89,6 @@ class Training:
         self.ansatz, self.network = ansatz, network
         self.optimizer = Soap(tuple(network.shapes), settings.schedule.optimizer == "soap")
         self._step: Function | None = None
-        self._coverage: Callable[[], Coverage]
 
     @property
     def step(self) -> int:
@@ -103,14 +107,14 @@ class Training:
             if clock.inner == 0:
                 self.frozen = self.flat
             policies = self._solution(self.frozen)
-            pool, system, weight = self._improve(policies)
-            held_out = system.rows(slice(HELD_OUT))
+            pool, system = self._improve(policies)
+            held_out, weight = pool.system(policies, HELD, pool.points.rows(HELD))
             knee = KNEE * self._residual(policies, held_out).abs().median() + 1e-7
 
             # Evaluate: fit the network to the linear equation of those policies.
             loss = yield from self._evaluate(pool, system, knee)
 
-            row = self._measure(policies, pool.points.rows(slice(HELD_OUT)), held_out, weight)
+            row = self._measure(policies, pool.points.rows(HELD), held_out, weight)
             self._coverage = partial(Coverage.around, self.equation, *pool.points[:2])
             del pool, system, held_out  # before the next ones are made
             clock.end_iteration()
@@ -149,7 +153,17 @@ class Training:
             self.equation, self.settings.network, self.ansatz, self.network, layers, self._coverage
         )
 
-    def _improve(self, policies: NetworkSolution) -> tuple[Pool, System, Tensor]:
+    @property
+    def _relaxation(self) -> float:
+        """Early on, v moves the way its residual points, as it would in value iteration.
+
+        Left to minimise the residual alone, unstable dynamics settle on a wrong solution.
+        """
+        if self.settings.schedule.loss != "robust":
+            return 0.0
+        return float(np.interp(self.clock.maturity, RELAXED, (RELAXATION, 0))) / self.equation.T
+
+    def _improve(self, policies: NetworkSolution) -> tuple[Pool, System]:
         equation, plan, schedule = self.equation, self.plan, self.settings.schedule
         generator = _generator(equation, self.settings.seed, self.clock.iteration)
         fidelity = float(np.interp(self.clock.done, POLISH, (0, 1)))
@@ -168,11 +182,11 @@ class Training:
         viscosity = added_viscosity(equation, self.clock.maturity)
         probes = plan.probes, plan.correction_probes
         pool = Pool(policies, points, viscosity, probes, schedule.loss == "robust", generator)
-        system, weight = pool.system(policies, slice(None), pool.points)
+        system, _ = pool.system(policies, slice(None), pool.points, self._relaxation)
         if self._step is None:
             self._step = self._prepare_step(system)
         self.clock.begin_iteration(self._nominal_seconds(n, calls, pool.corrected_rows))
-        return pool, system, weight[:HELD_OUT]
+        return pool, system
 
     def _nominal_seconds(self, points: int, calls: int, corrected_rows: int) -> float:
         plan, cost = self.plan, Cost.of(self.equation, self.network)
@@ -212,7 +226,8 @@ class Training:
             batch = system.rows(rows)
             if self.settings.method == "direct":
                 now, at = self.solution, pool.points.rows(rows)
-                batch = pool.system(now, rows, now.greedy(at.t, at.x, (at.g, at.dg)))[0]
+                points = now.greedy(at.t, at.x, (at.g, at.dg))
+                batch = pool.system(now, rows, points, self._relaxation)[0]
             self.flat, loss = self._step(self.flat, self.bases, *batch, numbers[clock.inner])
             clock.tick()
             if clock.step % REFRESH_EVERY == 0 or clock.step < 5:
