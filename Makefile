@@ -32,3 +32,12 @@ references: install
 .PHONY: reproduce
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)
+
+# About three hours on two otherwise idle cores. Run again, it keeps the runs that are done.
+.PHONY: bench
+bench: install
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/interfaces.py

@@ -87,6 +87,24 @@ def test_without_noise_the_answer_is_the_viscosity_solution():
     assert error(solution, lambda t, x: (x[:, 0].abs() - 1).clamp_min(0)) < 0.15
 
 
+def test_a_game_may_be_undefined_where_only_exploring_paths_go():
+    class Growth(Game):
+        def __init__(self):
+            super().__init__(domain=Box([0.2], [4.0]), horizon=1, control=Ball(1))
+
+        def drift(self, t, x, a, b):
+            return a * x
+
+        def diffusion(self, t, x):
+            return 0.4 * (x**1.5 / x**0.5)[:, :, None]
+
+        def terminal_cost(self, x):
+            return -x[:, 0].log()
+
+    solution = solve(Equation(Growth()), short(12))
+    assert error(solution, lambda t, x: -x[:, 0].log() - 1 + 0.4**2 / 2) < 2e-2
+
+
 def test_units_do_not_matter():
     class InOtherUnits(Game):
         """obstacle2d in thousandths of a length and hundredths of a time, with costs times 10⁴."""

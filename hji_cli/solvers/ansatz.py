@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hji_cli.games.equation import Equation
 
+# Stored weights depend on these two.
 WAVENUMBER = 2.5  # of a state's waves, over the radius that paths span
 AMPLITUDE = 0.5  # of those waves
 

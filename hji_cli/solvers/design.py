@@ -99,7 +99,7 @@ def _measure(
     directions = Noise.of(equation, points.t, points.x).directions(2, generator)
     curvature = terminal_curvature(equation, points.x, directions)
     rate = _magnitude(points.c + (points.f * points.dg).sum(1) + curvature)
-    g_mean = points.g.median().item()
+    g_mean = points.g.nanmedian().item()
     g_spread = _magnitude(points.g - g_mean)
     rate = max(rate, 0.01 * g_spread / equation.T) or 1 / equation.T
     centre, radius = (upper + lower) / 2, (upper - lower) / 2

@@ -30,14 +30,12 @@ class Plan:
 
 def nominal_seconds(equation: Equation, settings: Settings) -> float:
     """On two cores. A value that strong noise smooths is easy in any dimension."""
-    if is_smoothing(equation):
+    if is_smoothing(equation) or equation.d <= 6:
         seconds = 100
-    elif equation.d <= 6:
-        seconds = 125
     elif equation.d <= 16 or settings.network.kind == "factored":
-        seconds = 220
+        seconds = 190
     else:
-        seconds = 480
+        seconds = 420
     return seconds * settings.schedule.effort
 
 

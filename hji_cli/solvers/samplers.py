@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from hji_cli.errors import DivergedError
 from hji_cli.games.equation import Equation
 from hji_cli.solvers.neural import Greedy
 from hji_cli.solvers.paths import euler_step
@@ -15,7 +16,7 @@ Improve = Callable[[Tensor, Tensor], Greedy]
 COARSE_STEPS, FINE_STEPS = 16, 64  # along a path
 PADDING = 1.1  # starts lie in the domain enlarged by this
 LATE_SHARE = 0.25  # of the paths start after t = 0, since paths bunch up and leave the domain thin
-SLICE_SHARE = 0.3  # in high dimension, of the paths start on the game's slices
+SLICE_SHARE = 0.3  # beyond three states, of the paths start on the game's slices
 CENTRE_SHARE = 0.25  # in high dimension, of the starts are drawn towards the centre
 WANDER = 0.4  # the most that added noise moves a path over the horizon, in half-widths
 RESTART = 7.0  # in a tube, how often over the horizon a stopped path begins anew
@@ -65,6 +66,18 @@ def rollout(
     return Greedy(*map(torch.cat, zip(*visited, strict=True)))
 
 
+def shuffled(equation: Equation, points: Greedy, n: int, generator: torch.Generator) -> Greedy:
+    """n of the points in random order, without those that strayed where the game is undefined."""
+    total = points.c + points.v + points.f.sum(1) + points.p.sum(1)
+    if (sigma := equation.sigma(points.t, points.x)).ndim == 3:
+        total = total + sigma.sum((1, 2))
+    order = torch.randperm(len(total), generator=generator, device=total.device)
+    order = order[total.isfinite()[order]]
+    if len(order) < len(total) / 4:
+        raise DivergedError("the game or the value is not finite along most paths")
+    return points.rows(order.repeat(math.ceil(n / len(order)))[:n])
+
+
 def path_steps(fidelity: float) -> int:
     return round(COARSE_STEPS + fidelity * (FINE_STEPS - COARSE_STEPS))
 
@@ -77,7 +90,7 @@ def starts(equation: Equation, n: int, generator: torch.Generator) -> Tensor:
     sparseness = max(0.0, 1 - 3 / equation.d)
     shrunk = _uniform(offset, generator) < CENTRE_SHARE * sparseness
     offset *= _uniform(offset, generator).where(shrunk, 1.0)[:, None]
-    on_slices = SLICE_SHARE * max(1 / 3, sparseness)
+    on_slices = SLICE_SHARE * (1 if equation.d > 3 else 1 / 3)
     choice = (_uniform(offset, generator) * len(slices) / on_slices).long()
     for index, plane in enumerate(slices):
         extent = plane.extent(domain)

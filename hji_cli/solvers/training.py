@@ -174,8 +174,7 @@ class Training:
         else:
             points = samplers.rollout(equation, policies.greedy, n, generator, fidelity)
             calls = samplers.path_steps(fidelity)
-        order = torch.randperm(len(points.t), generator=generator, device=equation.device)
-        points = points.rows(order[:n])
+        points = samplers.shuffled(equation, points, n, generator)
         if self.clock.iteration == 0 and schedule.first_policies == "random":
             at = (points.t, points.x, *equation.random_actions(n, generator))
             points = points._replace(f=equation.drift(*at), c=equation.running_cost(*at))
