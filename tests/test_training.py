@@ -44,7 +44,7 @@ PUBSUB = {"publisher_weight": 2}
         ("pubsub", PUBSUB, short(), 2e-2),
         ("pubsub", PUBSUB, short(method="direct"), 2e-2),
         ("pubsub", PUBSUB, short(32, network=SOFT), 3e-2),
-        ("pubsub", {**PUBSUB, "N": 3}, short(8, network=FACTORED), 3e-2),
+        ("pubsub", {**PUBSUB, "N": 3}, short(16, network=FACTORED), 3e-2),
         ("cole_hopf", {"d": 20}, short(8), 1e-2),
         ("air3d", {}, short(), 2e-1),
     ],

@@ -50,7 +50,7 @@ def homing(speed, offset=0.0):
 
 @pytest.fixture(scope="module")
 def good():
-    return train(LQ(d=2), 400)
+    return train(LQ(d=2), 800)
 
 
 def test_a_good_run_gets_a_good_verdict_and_figures_near_the_truth(good):
@@ -157,6 +157,7 @@ def test_a_network_with_a_wrong_kink_is_bad_though_its_residual_is_zero(sigma):
     solution = train(Homing(sigma=sigma), 1)
     wrong = Formula(Homing(sigma=sigma), lambda left, x: x.abs() - left)
     solution.value, solution.value_and_gradient = wrong.value, wrong.value_and_gradient
+    solution.forward = wrong.value
     solution.linear_residual = lambda points, *_: torch.zeros_like(points.t)
     result = assess(solution, seconds=2 * QUICK)
     assert result.verdict == "bad" and result.evidence.startswith("play")

@@ -17,6 +17,7 @@ from hji_cli.solvers.settings import NetworkSettings, Settings
 from hji_cli.solvers.terminal import has_kink, terminal_curvature
 from hji_cli.solvers.viscosity import is_smoothing
 
+NEAR = 3.0  # in half-widths of the domain: pilot points further out set no scale
 MANY_STATES = 16  # beyond this a network has too few units to bend each state by itself
 
 
@@ -91,6 +92,9 @@ def _measure(
 
     domain = equation.domain
     points = samplers.rollout(equation, improve, min(10_000, 1_000_000 // equation.d), generator)
+    # Those policies may fail to hold an unstable game, whose later paths will stay much nearer.
+    distance = ((points.x - domain.centre) / domain.half_width).square().mean(1).sqrt()
+    points = points.rows(distance <= max(NEAR, 1.5 * distance.quantile(0.1).item()))
     lower, upper = points.x.quantile(points.x.new_tensor([0.02, 0.98]), dim=0)
     lower, upper = lower.minimum(domain.lower), upper.maximum(domain.upper)
     for kind in set(kinds):  # blocks that share weights must be scaled alike
