@@ -36,19 +36,20 @@ def plot_convergence(path: Path, metrics: list[dict[str, Any]]) -> Path | None:
     if not groups:
         return None
     n = np.nan_to_num(column("iteration"))
-    with panels(path, 1, len(groups), (3.7, 3.0)) as (_, all_axes):
+    with panels(path, 1, len(groups), (3.7, 3.5)) as (_, all_axes):
         for axes, (title, curves) in zip(all_axes, groups.items(), strict=True):
             for key in filter(logged, curves):
                 known = np.isfinite(column(key))
                 marker = "o" if known.sum() < 30 else ""
-                axes.semilogy(n[known], column(key)[known], marker=marker, ms=3, label=curves[key])
+                style = {"marker": marker, "ms": 3, "lw": 1.0, "label": curves[key]}
+                axes.semilogy(n[known], column(key)[known], **style)
             if "true_error" in curves:
                 error = column("true_error" if logged("true_error") else "error")
                 _draw_bound(axes, n, column("residual"), error)
             chart(axes, "policy iteration $n$")
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             axes.set_title(title)
-            axes.legend(loc="upper right")
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, fontsize="small")
     return path
 
 
@@ -59,5 +60,5 @@ def _draw_bound(axes: Any, n: np.ndarray, residual: np.ndarray, error: np.ndarra
     n, residual = n[known], residual[known]
     C, rho = fit_bound(n, residual, error[known])
     axes.semilogy(n, residual, color="#999999", lw=1, label="$r_n$")
-    label = f"$C\\,(r_n + \\rho^n)$, C = {C:.2g}, ρ = {rho:.3g}"
+    label = f"$C\\,(r_n + \\rho^n)$, C = {C:.2g}, ρ = {rho:.2g}"
     axes.semilogy(n, C * (residual + rho**n), "--", color=INK, lw=1, label=label)

@@ -31,11 +31,11 @@ class Plan:
 def nominal_seconds(equation: Equation, settings: Settings) -> float:
     """On two cores. A value that strong noise smooths is easy in any dimension."""
     if is_smoothing(equation) or equation.d <= 6:
-        seconds = 100
+        seconds = 85
     elif equation.d <= 16 or settings.network.kind == "factored":
-        seconds = 190
+        seconds = 170
     else:
-        seconds = 420
+        seconds = 360
     return seconds * settings.schedule.effort
 
 
