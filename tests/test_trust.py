@@ -50,7 +50,7 @@ def homing(speed, offset=0.0):
 
 @pytest.fixture(scope="module")
 def good():
-    return train(LQ(d=2), 550)
+    return train(LQ(d=2), 1000)
 
 
 def test_a_good_run_gets_a_good_verdict_and_figures_near_the_truth(good):
