@@ -196,12 +196,13 @@ def test_the_verdict_names_its_cause(error, others, verdict, words):
     assert result.verdict == verdict and words in result.lines()[-1]
 
 
-def test_refining_cuts_the_error_and_knows_its_own(good):
-    t, x = starts(good, 16)
+def test_refining_cuts_the_error_and_knows_its_own():
+    solution = train(LQ(d=2), 550)
+    t, x = starts(solution, 16)
     t[8:] = 0.5
-    exact = good.equation.game.exact_value(t, x)
-    refined, stderr = refine(good, t, x, seconds=3 * QUICK)
-    assert (refined - exact).norm() < (good.value(t, x) - exact).norm() / 4
+    exact = solution.equation.game.exact_value(t, x)
+    refined, stderr = refine(solution, t, x, seconds=3 * QUICK)
+    assert (refined - exact).norm() < (solution.value(t, x) - exact).norm() / 4
     # The median, as the standard error leaves out the second-order term of a badly solved point.
     assert 0.3 < ((refined - exact).abs() / stderr).median() < 2
 
