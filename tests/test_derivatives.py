@@ -168,3 +168,11 @@ def test_correction_makes_one_direction_exact_at_the_frozen_weights(monkeypatch)
     jet, coefficients = pool.system(solution, slice(None), pool.points)[0]
     assert jet.shape[2] == 3
     torch.testing.assert_close(solution.apply(jet, coefficients), solution.residual(t, x))
+
+
+def test_three_directions_are_exact_for_blocks_of_three_states():
+    equation = Equation(PubSub(N=7), dtype=torch.float64)
+    solution = Training(equation, Settings(network=NetworkSettings(kind="factored"))).solution
+    t, x = torch.zeros(20, dtype=torch.float64), equation.domain.sample(20)
+    for probes in (3, 7):
+        torch.testing.assert_close(solution.residual(t, x, probes), solution.residual(t, x))

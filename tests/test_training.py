@@ -14,6 +14,7 @@ from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.references import reference_for
 from hji_cli.solvers.compiler import accelerate
+from hji_cli.solvers.pseudo_time import growth_rate
 from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
 from hji_cli.solvers.training import Training, solve
 
@@ -43,7 +44,7 @@ PUBSUB = {"publisher_weight": 2}
         ("obstacle2d", {}, short(network=SINE), 3e-2),
         ("pubsub", PUBSUB, short(), 2e-2),
         ("pubsub", PUBSUB, short(method="direct"), 2e-2),
-        ("pubsub", PUBSUB, short(32, network=SOFT), 3e-2),
+        ("pubsub", PUBSUB, short(48, network=SOFT), 3e-2),
         ("pubsub", {**PUBSUB, "N": 3}, short(16, network=FACTORED), 3e-2),
         ("cole_hopf", {"d": 20}, short(8), 1e-2),
         ("air3d", {}, short(), 2e-1),
@@ -55,10 +56,11 @@ def test_a_short_run_reaches_its_error(name, parameters, settings, target):
     assert error(solution, reference_for(spec).value) < target
 
 
-def test_unstable_dynamics_do_not_settle_on_a_wrong_solution():
+@pytest.mark.parametrize("gravity", [12, 25])
+def test_unstable_dynamics_do_not_settle_on_a_wrong_solution(gravity):
     game = LQ(
         d=2,
-        A=[[0, 1], [12, 0]],
+        A=[[0, 1], [gravity, 0]],
         B=[[0], [4]],
         C=[[0], [0.2]],
         Q=[[1, 0], [0, 0.1]],
@@ -68,6 +70,7 @@ def test_unstable_dynamics_do_not_settle_on_a_wrong_solution():
         sigma=[[0], [0.2]],
         T=2,
     )
+    assert growth_rate(Equation(game)) == pytest.approx(gravity**0.5, rel=0.05)
     assert error(solve(Equation(game), short()), game.exact_value) < 5e-2
 
 

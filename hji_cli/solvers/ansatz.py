@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 from typing import Literal
 
 import torch
@@ -62,6 +64,24 @@ class Ansatz:
         self.frequency = 1 + (WAVENUMBER - 1) * self.linear[:, None]
         self.phase = like.new_tensor([[0], [math.pi / 2]])
         self.features = 1 + size * (1 + 2 * form.waves) + form.reads_g
+
+    @cached_property
+    def colours(self) -> Tensor | None:
+        """Few numbers, one for each state, that differ within every block. None for one block.
+
+        N has no mixed derivative by states of one colour, so one direction serves them all.
+        """
+        if self.whole:
+            return None
+        neighbours: list[set[int]] = [set() for _ in range(self.d)]
+        for block in self.form.blocks:
+            for state in block:
+                neighbours[state].update(block)
+        colours: dict[int, int] = {}
+        for state, others in enumerate(neighbours):
+            taken = {colours.get(other) for other in others}
+            colours[state] = next(colour for colour in count() if colour not in taken)
+        return self.index.new_tensor(list(colours.values()))
 
     def gain(self, t: Tensor) -> tuple[Tensor, float]:
         """u (n,), and du/dt."""

@@ -56,7 +56,7 @@ class Pool:
         self.at_end[::TERMINAL_EVERY] = self.soft
         self.points = points._replace(t=points.t.masked_fill(self.at_end, equation.T))
         noise = Noise.of(equation, points.t, points.x, viscosity)
-        self.directions = noise.directions(probes[0], generator)
+        self.directions = noise.directions(probes[0], generator, solution.ansatz.colours)
         self.curvature = terminal_curvature(equation, points.x, self.directions)
         lower, upper = equation.bounds(self.points.t, points.x)
         if upper is not None:

@@ -97,9 +97,8 @@ class NetworkSolution(Solution):
 
         def chunk(*columns: Tensor) -> Tensor:
             part = Greedy(*columns)
-            directions = Noise.of(self.equation, part.t, part.x, added).directions(
-                probes, generator
-            )
+            noise = Noise.of(self.equation, part.t, part.x, added)
+            directions = noise.directions(probes, generator, self.ansatz.colours)
             curvature = terminal_curvature(self.equation, part.x, directions)
             return self.apply(*self.linearise(part, directions, curvature))
 

@@ -34,15 +34,22 @@ class Noise:
         xi = self.like.new_empty(len(self.like), 1, self.columns).normal_(generator=generator)
         return self._times(xi)[:, 0]
 
-    def directions(self, limit: int | None, generator: torch.Generator | None) -> Tensor:
+    def directions(
+        self, limit: int | None, generator: torch.Generator | None, colours: Tensor | None = None
+    ) -> Tensor:
         """At most `limit` vectors uⱼ, (n, k, d), with E Σ uⱼuⱼᵀ = σσᵀ.
 
         They are σ's columns if those are few enough. Otherwise the columns are dealt out in turn
         and summed with random signs, so that neighbouring states do not disturb each other.
+        States of different `colours` (d,) are kept apart first, as far as the limit allows.
         """
         k = min(limit or self.columns, self.columns)
         index = torch.arange(self.columns, device=self.like.device)
-        xi = (index % k == index[:k, None]).to(self.like.dtype)[None]
+        turn = index
+        if colours is not None and k < self.columns:
+            count = colours.max() + 1
+            turn = colours[index % len(colours)] + count * (index % (k // count).clamp_min(1))
+        xi = (turn % k == index[:k, None]).to(self.like.dtype)[None]
         if k < self.columns:
             signs = self.like.new_empty(len(self.like), 1, self.columns)
             xi = xi * (2 * signs.bernoulli_(generator=generator) - 1)

@@ -23,6 +23,7 @@ from hji_cli.solvers.design import adopt, design
 from hji_cli.solvers.network import Network
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.plan import Plan, make_plan
+from hji_cli.solvers.pseudo_time import relaxation
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.soap import Soap
 from hji_cli.solvers.step import Step
@@ -32,8 +33,6 @@ HELD_OUT = 256  # points of each pool that are measured, and never trained on
 HELD = slice(HELD_OUT)
 REFRESH_EVERY = 40  # steps between updates of SOAP's bases
 POLISH = (0.6, 0.9)  # the part of the schedule over which the paths become faithful
-RELAXED = (0.3, 0.7)  # the part over which the steps in pseudo-time grow without bound
-RELAXATION = 5.0  # the horizon over such a step, before that
 KNEE = 3.0  # of the robust loss, in median residuals
 YIELD_SECONDS = 1.0
 
@@ -155,13 +154,8 @@ class Training:
 
     @property
     def _relaxation(self) -> float:
-        """Early on, v moves the way its residual points, as it would in value iteration.
-
-        Left to minimise the residual alone, unstable dynamics settle on a wrong solution.
-        """
-        if self.settings.schedule.loss != "robust":
-            return 0.0
-        return float(np.interp(self.clock.maturity, RELAXED, (RELAXATION, 0))) / self.equation.T
+        robust = self.settings.schedule.loss == "robust"
+        return relaxation(self.equation, self.clock.maturity) if robust else 0.0
 
     def _improve(self, policies: NetworkSolution) -> tuple[Pool, System]:
         equation, plan, schedule = self.equation, self.plan, self.settings.schedule
