@@ -10,7 +10,7 @@ from hji_cli.solvers.noise import Noise
 from hji_cli.solvers.terminal import terminal_curvature
 
 TERMINAL_EVERY = 8  # under the soft condition, one point in this many is moved to t = T
-TRIAL_POINTS = 256
+TRIAL_POINTS = 256  # shared among the blocks
 NOISE_SHARE = 0.75  # of the residual; more noise than this from few directions is corrected
 UNBOUNDED = 1e30
 # A tube's gap to its bound counts over this share of the horizon. The gap caps the residual, so
@@ -74,7 +74,7 @@ class Pool:
                 many = solution.linear_residual(some, probes[1], generator, viscosity)
                 return solution.apply(*few), many
 
-            few, many = residuals(slice(TRIAL_POINTS))
+            few, many = residuals(slice(max(8, TRIAL_POINTS // len(solution.network.kinds))))
             if (many - few).abs().mean() > NOISE_SHARE * many.abs().mean():
                 few, many = residuals(slice(None))
                 self.correction = many - few

@@ -118,7 +118,8 @@ class NetworkSolution(Solution):
         u, du = self.ansatz.gain(t)
         source = points.c + g_jet[:, 1] if self.ansatz.hard else points.c
         coefficients = torch.stack([torch.full_like(u, du), u, source], 1)
-        return self.ansatz.jet(t, points.x, moves, g_jet), coefficients
+        jet = self._in_chunks(self.ansatz.jet, 1, t, points.x, moves, g_jet)
+        return jet, coefficients
 
     def apply(self, jet: Tensor, coefficients: Tensor) -> Tensor:
         """The residual, (n,), from what `linearise` gave."""

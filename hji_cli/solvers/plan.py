@@ -27,6 +27,11 @@ class Plan:
     correction_probes: int
     compiled: bool
 
+    @property
+    def held_out(self) -> int:
+        """Points of each pool that are measured, and never trained on."""
+        return min(256, 4 * self.batch)
+
 
 def nominal_seconds(equation: Equation, settings: Settings) -> float:
     """On two cores. A value that strong noise smooths is easy in any dimension."""

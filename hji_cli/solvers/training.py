@@ -29,8 +29,6 @@ from hji_cli.solvers.soap import Soap
 from hji_cli.solvers.step import Step
 from hji_cli.solvers.viscosity import added_viscosity
 
-HELD_OUT = 256  # points of each pool that are measured, and never trained on
-HELD = slice(HELD_OUT)
 REFRESH_EVERY = 40  # steps between updates of SOAP's bases
 POLISH = (0.6, 0.9)  # the part of the schedule over which the paths become faithful
 KNEE = 3.0  # of the robust loss, in median residuals
@@ -107,13 +105,14 @@ class Training:
                 self.frozen = self.flat
             policies = self._solution(self.frozen)
             pool, system = self._improve(policies)
-            held_out, weight = pool.system(policies, HELD, pool.points.rows(HELD))
+            held = slice(self.plan.held_out)
+            held_out, weight = pool.system(policies, held, pool.points.rows(held))
             knee = KNEE * self._residual(policies, held_out).abs().median() + 1e-7
 
             # Evaluate: fit the network to the linear equation of those policies.
             loss = yield from self._evaluate(pool, system, knee)
 
-            row = self._measure(policies, pool.points.rows(HELD), held_out, weight)
+            row = self._measure(policies, pool.points.rows(held), held_out, weight)
             self._coverage = partial(Coverage.around, self.equation, *pool.points[:2])
             del pool, system, held_out  # before the next ones are made
             clock.end_iteration()
@@ -161,7 +160,7 @@ class Training:
         equation, plan, schedule = self.equation, self.plan, self.settings.schedule
         generator = _generator(equation, self.settings.seed, self.clock.iteration)
         fidelity = float(np.interp(self.clock.done, POLISH, (0, 1)))
-        n = HELD_OUT + round(plan.points + fidelity * (plan.last_points - plan.points))
+        n = plan.held_out + round(plan.points + fidelity * (plan.last_points - plan.points))
         if self.settings.sampler.kind == "uniform":
             scale = self.settings.sampler.box_scale
             points, calls = samplers.uniform(equation, policies.greedy, n, generator, scale), 1
@@ -212,8 +211,8 @@ class Training:
         numbers = torch.stack([knee.new_tensor(rates), knee.expand(len(rates))], 1).unbind()
         due = time.monotonic() + YIELD_SECONDS
         while True:
-            first = HELD_OUT + (offset + clock.inner * plan.batch) % (
-                len(system.jet) - HELD_OUT - plan.batch + 1
+            first = plan.held_out + (offset + clock.inner * plan.batch) % (
+                len(system.jet) - plan.held_out - plan.batch + 1
             )
             rows = slice(first, first + plan.batch)
             batch = system.rows(rows)
