@@ -18,7 +18,8 @@ Function = Callable[..., Sequence[Tensor]]
 log = logging.getLogger(__name__)
 
 # The compiled step is made of these modules.
-SOURCES = ("collocation.py", "network.py", "soap.py", "step.py")
+SOURCES = ("collocation.py", "compiler.py", "network.py", "soap.py", "step.py")
+IMAGES = 16  # with fewer in a batch, torch keeps a 1×1 convolution from oneDNN
 
 
 def accelerate(
@@ -71,6 +72,8 @@ def _compile(module: torch.nn.Module, example: Sequence[Tensor], path: Path) -> 
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             program = torch.export.export(module, tuple(tensor.clone() for tensor in example))
+            if _mkl_is_slow(example[0].device):
+                program = program.run_decompositions({torch.ops.aten.matmul.default: _by_onednn})
             built = torch._inductor.aoti_compile_and_package(
                 program,
                 package_path=os.path.join(scratch, path.name),
@@ -80,6 +83,31 @@ def _compile(module: torch.nn.Module, example: Sequence[Tensor], path: Path) -> 
     except Exception as error:  # a missing compiler shows up as any of several types
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         log.warning("The step could not be compiled, so training is slower: %s", reason)
+
+
+def _mkl_is_slow(device: torch.device) -> bool:
+    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is twice as fast."""
+    cpu = torch.cpu.get_capabilities()
+    amd = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
+    return device.type == "cpu" and amd and torch.backends.mkldnn.is_available()
+
+
+def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
+    """A jet's large products as 1×1 convolutions, which torch hands to oneDNN."""
+
+    def images(rows: Tensor) -> Tensor:
+        return rows.reshape(IMAGES, -1, 1, rows.shape[-1]).permute(0, 3, 1, 2)
+
+    def is_large(rows: int, *widths: int) -> bool:
+        return rows >= 1024 and rows % IMAGES == 0 and min(widths) >= 48
+
+    if (left.ndim, right.ndim) == (4, 2) and is_large(left.shape[:-1].numel(), *right.shape):
+        product = torch.conv2d(images(left), right.T[:, :, None, None])
+        return product.permute(0, 2, 3, 1).reshape(*left.shape[:-1], -1)
+    if (left.ndim, right.ndim) == (2, 2) and is_large(*right.shape, len(left)):
+        shape = right.shape[1], len(left), 1, 1
+        return torch.nn.grad.conv2d_weight(images(left.T), shape, images(right))[:, :, 0, 0].T
+    return NotImplemented
 
 
 def _as_graph(function: Function, example: Sequence[Tensor]) -> Function:
