@@ -39,7 +39,7 @@ class Cost:
         return self._time(calls * call, 2 * calls * call, points * point)
 
     def correction(self, points: int, rows: int) -> float:
-        return self._time(0, 0, points * rows * self._row(flops=4, unit=2e-9, feature=9e-9))
+        return self._time(0, 0, points * rows * self._row(flops=4, unit=3.5e-9, feature=9e-9))
 
     def _row(self, flops: int, unit: float, feature: float) -> float:
         """One row through every block: `flops` for each weight, seconds for a unit and feature."""

@@ -10,6 +10,7 @@ from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.viscosity import is_smoothing, noise_columns
 
 WORTH_COMPILING = 40.0  # nominal seconds
+BRIEF = 6.0  # nominal seconds; in fewer, the policies must be improved more often
 POOL_FLOATS = 6e7  # the most that a pool holds, unless its size is given
 FLOATS_LIMIT = 2e9  # for any one of a pool, a batch and the optimiser
 
@@ -35,10 +36,16 @@ class Plan:
 
 def nominal_seconds(equation: Equation, settings: Settings) -> float:
     """On two cores. A value that strong noise smooths is easy in any dimension."""
-    if is_smoothing(equation) or equation.d <= 6:
+    if is_smoothing(equation):
         seconds = 85
-    elif equation.d <= 16 or settings.network.kind == "factored":
-        seconds = 170
+    elif equation.d <= 4:
+        seconds = 100
+    elif equation.d <= 6:
+        seconds = 140
+    elif equation.d <= 16:
+        seconds = 180
+    elif settings.network.kind == "factored":
+        seconds = 210
     else:
         seconds = 360
     return seconds * settings.schedule.effort
@@ -57,12 +64,13 @@ def make_plan(
     probes = 3 if blocks > 1 else columns if columns <= 6 else 2 if equation.d <= 16 else 1
     usual = 4096 if gpu else 256 if not long else 512 if width <= 64 else 1024
     batch = schedule.batch or max(16, min(usual, 3 * usual // blocks))
-    steps = schedule.steps or (200 if long else 50)
+    steps = schedule.steps or (200 if long else 100 if budget >= BRIEF else 50)
     if schedule.iterations is not None and seconds is None:
         long = schedule.iterations * steps * cost.step(batch, probes, True) >= WORTH_COMPILING / 4
     per_point = blocks * (2 + probes) * network.widths[0] + 8 * equation.d
     room = int(POOL_FLOATS * (10 if gpu else 1) // per_point)
-    points = settings.sampler.points or min(room, batch * steps // (4 if blocks == 1 else 2))
+    visits = 4 if long and blocks == 1 else 2  # to each point
+    points = settings.sampler.points or min(room, batch * steps // visits)
     last_points = settings.sampler.points or min(room, 4 * points)
     floats = {
         "sampler.points": last_points * per_point,
