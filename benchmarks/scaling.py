@@ -20,7 +20,7 @@ from hji_cli.solvers.training import Training
 
 def seconds(function: Callable[[], object]) -> float:
     times = []
-    for _ in range(40):
+    for _ in range(200):
         started = time.perf_counter()
         function()
         times.append(time.perf_counter() - started)
@@ -39,26 +39,23 @@ def products(rows: int, widths: tuple[int, ...]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pairs", nargs="*", type=int, default=[1, 5, 25, 100, 500])
+    parser.add_argument("pairs", nargs="*", type=int, default=[1, 2, 5, 25, 100, 500])
     print("| d | network | batch | step, ms | of torch.mm's rate | one thread, ms | peak MB |")
     for pairs in parser.parse_args().pairs:
         training = Training(Equation(PubSub(N=pairs)), Settings())
+        next(training.run())  # so that memory, and the allocator's state, are those of a real run
         plan, widths = training.plan, training.network.widths
         jet = torch.randn(plan.batch, 1, 2 + plan.probes, widths[0])
         inputs = training.flat, training.bases, jet, torch.randn(plan.batch, 6), torch.rand(2)
-        module, threads, times = Step(training.network, training.optimizer, True), (2, 1), []
-        for count in threads:
-            torch.set_num_threads(count)
-            if count == 1 and pairs > 1:  # each number of threads is compiled apart
-                break
-            times.append(seconds(partial(accelerate(module, inputs, True, True), *inputs)))
-        torch.set_num_threads(2)
-        share = products(jet.shape[0] * jet.shape[2], widths) / times[0]
+        module, times = Step(training.network, training.optimizer, True), {}
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            times[threads] = seconds(partial(accelerate(module, inputs, True, True), *inputs))
+        share = products(jet.shape[0] * jet.shape[2], widths) / times[2]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        alone = f"{1e3 * times[1]:.2f}" if len(times) > 1 else ""
         print(
             f"| {2 * pairs + 1} | {len(widths) - 2}×{widths[1]} | {plan.batch} "
-            f"| {1e3 * times[0]:.2f} | {share:.2f} | {alone} | {peak:.0f} |",
+            f"| {1e3 * times[2]:.2f} | {share:.2f} | {1e3 * times[1]:.2f} | {peak:.0f} |",
             flush=True,
         )
 

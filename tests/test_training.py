@@ -16,6 +16,7 @@ from hji_cli.references import reference_for
 from hji_cli.solvers.compiler import accelerate
 from hji_cli.solvers.pseudo_time import growth_rate
 from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
+from hji_cli.solvers.step import Step
 from hji_cli.solvers.training import Training, solve
 
 
@@ -171,6 +172,18 @@ def test_divergence_is_raised():
     schedule = ScheduleSettings(iterations=3, steps=50, learning_rate=1e6, loss="mse", decay=False)
     with pytest.raises(DivergedError):
         solve(Equation(PubSub()), Settings(schedule=schedule, compile="never"))
+
+
+def test_the_compiled_step_is_the_plain_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("hji_cli.solvers.compiler._mkl_is_slow", lambda device: True)
+    training = Training(Equation(PubSub()), Settings(network=NetworkSettings(width=48, depth=2)))
+    step, generator = Step(training.network, training.optimizer, True), torch.manual_seed(0)
+    batch = (torch.randn(shape, generator=generator) for shape in [(256, 1, 4, 5), (256, 6)])
+    inputs = training.flat, training.bases, *batch, torch.tensor([0.0, 0.1])
+    compiled = accelerate(step, inputs, use=True, build=True)
+    assert compiled is not step
+    torch.testing.assert_close(compiled(*inputs), step(*inputs), rtol=1e-4, atol=1e-6)
 
 
 def test_without_a_compiler_the_plain_step_is_used(tmp_path, monkeypatch, caplog):

@@ -75,8 +75,7 @@ class Clock:
 
     def decay(self) -> list[float]:
         """The learning rate's factor at each step of this policy iteration."""
-        share = max(self._share, self._last_share) / self.steps if self.timed else 0
-        share = share or self._share / self.steps
+        share = max(self._share, self._last_share if self.timed else 0) / self.steps
         first, peak = self.step - self.inner - self.begun, WARM_RATE if self.warm else 1
         factors = []
         for i in range(self.steps):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from hji_cli.cache import cache_directory
 
@@ -106,7 +107,7 @@ def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
         return product.permute(0, 2, 3, 1).reshape(*left.shape[:-1], -1)
     if (left.ndim, right.ndim) == (2, 2) and is_large(*right.shape, len(left)):
         shape = right.shape[1], len(left), 1, 1
-        return torch.nn.grad.conv2d_weight(images(left.T), shape, images(right))[:, :, 0, 0].T
+        return conv2d_weight(images(left.T), shape, images(right))[:, :, 0, 0].T
     return NotImplemented
 
 
