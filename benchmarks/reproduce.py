@@ -15,7 +15,7 @@ from hji_cli.cli.train import main as train
 
 STRENGTHS = (0.1, 0.3, 0.5)
 PAIRS = (1, 2)
-PUBSUB = ["problem=pubsub", "problem.publisher_weight=2", "method=pi,direct", "eval.reference=true"]
+PUBSUB = ["problem=pubsub", "problem.publisher_weight=2", "eval.reference=true"]
 
 
 def anisotropic_sigma(d: int, strength: float, seed: int = 0) -> np.ndarray:
@@ -39,8 +39,8 @@ def anisotropic_problems(conf: Path) -> str:
 
 def sweeps(conf: Path) -> dict[str, list[str]]:
     return {
-        "table": ["problem.N=1,2", *PUBSUB, "seed=0,1,2,3,4"],
-        "11d": ["problem.N=5", *PUBSUB, "seed=0,1,2"],
+        "table": ["problem.N=1,2", *PUBSUB, "method=pi,direct", "seed=0,1,2,3,4"],
+        "11d": ["problem.N=5", *PUBSUB, "method=pi,direct", "seed=0"],
         "anisotropic": [*PUBSUB, anisotropic_problems(conf), "seed=0", f"--config-dir={conf}"],
         "obstacle": ["problem=obstacle2d", "seed=0"],
     }

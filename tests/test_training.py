@@ -168,6 +168,15 @@ def test_resuming_at_any_report_gives_the_same_weights(schedule, monkeypatch):
         assert torch.equal(resumed.flat, whole.flat)
 
 
+def test_a_short_schedule_is_compiled_once_it_is_extended_far():
+    training = Training(Equation(PubSub()), Settings(schedule=ScheduleSettings(effort=0.1)))
+    compiled = []
+    for _ in range(2):
+        training.extend(3)
+        compiled.append(training.plan.compiled)
+    assert compiled == [False, True]
+
+
 def test_divergence_is_raised():
     schedule = ScheduleSettings(iterations=3, steps=50, learning_rate=1e6, loss="mse", decay=False)
     with pytest.raises(DivergedError):

@@ -1,5 +1,6 @@
 """Fit a first network to a game: its scales, its features, its size and its blocks."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from hji_cli.solvers.ansatz import Ansatz, Form, Scales
 from hji_cli.solvers.network import Network
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.noise import Noise
+from hji_cli.solvers.plan import is_long
 from hji_cli.solvers.settings import NetworkSettings, Settings
 from hji_cli.solvers.terminal import has_kink, terminal_curvature
 from hji_cli.solvers.viscosity import is_smoothing
@@ -22,13 +24,16 @@ MANY_STATES = 16  # beyond this a network has too few units to bend each state b
 
 
 def design(
-    equation: Equation, settings: Settings, generator: torch.Generator
+    equation: Equation, settings: Settings, seconds: float | None, generator: torch.Generator
 ) -> tuple[Ansatz, Network]:
+    """`seconds` is the wall time allowed, if the run is counted in time."""
     asked = settings.network
     blocks, kinds = _blocks(equation, asked)
     width, depth, waves = _size(equation, max(map(len, blocks)), len(blocks))
+    if len(blocks) == 1 and is_long(equation, settings, seconds):
+        width = max(width, 48)  # a narrower one stalls at about 3e-4
     if settings.schedule.effort >= 3:
-        width = width * 3 // 2
+        width = 16 * math.ceil(width / 12)
     waves = (waves and asked.scaled) or bool(equation.game.periodic)
     if not asked.scaled:
         scales = Scales([0.0] * equation.d, [1.0] * equation.d, 0.0, 1.0, 1.0)

@@ -11,6 +11,7 @@ from hji_cli.solvers.viscosity import is_smoothing, noise_columns
 
 WORTH_COMPILING = 40.0  # nominal seconds
 BRIEF = 6.0  # nominal seconds; in fewer, the policies must be improved more often
+STEPS, MANY_STEPS = 200, 40_000  # in a long run's policy iteration, and in all of it
 POOL_FLOATS = 6e7  # the most that a pool holds, unless its size is given
 FLOATS_LIMIT = 2e9  # for any one of a pool, a batch and the optimiser
 
@@ -51,6 +52,14 @@ def nominal_seconds(equation: Equation, settings: Settings) -> float:
     return seconds * settings.schedule.effort
 
 
+def is_long(equation: Equation, settings: Settings, seconds: float | None) -> bool:
+    """Whether the schedule, before its sizes are known, will repay a wider network."""
+    schedule = settings.schedule
+    if schedule.iterations is not None and seconds is None:
+        return schedule.iterations * (schedule.steps or STEPS) >= MANY_STEPS
+    return (seconds or nominal_seconds(equation, settings)) >= 2 * WORTH_COMPILING
+
+
 def make_plan(
     equation: Equation, settings: Settings, network: Network, seconds: float | None
 ) -> Plan:
@@ -64,7 +73,7 @@ def make_plan(
     probes = 3 if blocks > 1 else columns if columns <= 6 else 2 if equation.d <= 16 else 1
     usual = 4096 if gpu else 256 if not long else 512 if width <= 64 else 1024
     batch = schedule.batch or max(16, min(usual, 3 * usual // blocks))
-    steps = schedule.steps or (200 if long else 100 if budget >= BRIEF else 50)
+    steps = schedule.steps or (STEPS if long else 100 if budget >= BRIEF else 50)
     if schedule.iterations is not None and seconds is None:
         long = schedule.iterations * steps * cost.step(batch, probes, True) >= WORTH_COMPILING / 4
     per_point = blocks * (2 + probes) * network.widths[0] + 8 * equation.d

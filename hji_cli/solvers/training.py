@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from hji_cli.solvers.coverage import Coverage
 from hji_cli.solvers.design import adopt, design
 from hji_cli.solvers.network import Network
 from hji_cli.solvers.neural import Greedy, NetworkSolution
-from hji_cli.solvers.plan import Plan, make_plan
+from hji_cli.solvers.plan import WORTH_COMPILING, Plan, make_plan
 from hji_cli.solvers.pseudo_time import relaxation
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.soap import Soap
@@ -57,7 +57,7 @@ class Training:
         """`seconds`, if the run is to be counted in time, lets the sizes suit it."""
         generator = _generator(equation, settings.seed)
         ansatz, network = (
-            design(equation, settings, generator)
+            design(equation, settings, seconds, generator)
             if warm_start is None
             else adopt(equation, warm_start)
         )
@@ -122,6 +122,9 @@ class Training:
     def extend(self, factor: float = 1.0) -> None:
         """Add a further schedule, `factor` times as long as the last."""
         self.clock.extend(factor)
+        long = not self.clock.counted and self.clock.budget >= WORTH_COMPILING
+        if long and self.settings.compile == "auto" and not self.plan.compiled:
+            self.plan, self._step = replace(self.plan, compiled=True), None
 
     def state(self) -> dict[str, Any]:
         """Plain data from which `from_state` goes on exactly."""
