@@ -13,7 +13,7 @@ ROUGH, BAD = 1e-2, 3e-2  # relative errors
 ROUGH_SPREAD, BAD_SPREAD = 0.25, 1.0  # at 1, a constant does as well
 NEGLIGIBLE = 3e-4  # a relative error beside which the spread does not count
 # In high dimension most paths stray a little, to no harm. It takes all three to be at fault.
-LEAVING, OUTSIDE, LEAVING_ERROR = 0.1, 3.0, 3e-3
+LEAVING, OUTSIDE, LEAVING_ERROR = 0.1, 2.0, 3e-3
 
 EVIDENCE = {
     "residual": "the residual along fresh paths",
