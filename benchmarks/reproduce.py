@@ -15,7 +15,7 @@ from hji_cli.cli.train import main as train
 
 STRENGTHS = (0.1, 0.3, 0.5)
 PAIRS = (1, 2)
-PUBSUB = ["problem=pubsub", "problem.publisher_weight=2", "eval.reference=true"]
+PUBSUB = ["problem=pubsub", "problem.publisher_weight=2"]
 
 
 def anisotropic_sigma(d: int, strength: float, seed: int = 0) -> np.ndarray:

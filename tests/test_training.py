@@ -18,6 +18,7 @@ from hji_cli.solvers.pseudo_time import growth_rate
 from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
 from hji_cli.solvers.step import Step
 from hji_cli.solvers.training import Training, solve
+from hji_cli.solvers.viscosity import added_viscosity
 
 
 def short(iterations=24, steps=50, **settings):
@@ -175,6 +176,19 @@ def test_a_short_schedule_is_compiled_once_it_is_extended_far():
         training.extend(3)
         compiled.append(training.plan.compiled)
     assert compiled == [False, True]
+
+
+def test_the_step_keeps_its_shapes_when_the_added_viscosity_vanishes(monkeypatch):
+    shapes = set()
+
+    def recording(step, *_):
+        return lambda *inputs: shapes.add(inputs[2].shape) or step(*inputs)
+
+    monkeypatch.setattr("hji_cli.solvers.training.accelerate", recording)
+    equation = Equation(PubSub(sigma=torch.diag(torch.tensor([0.1, 0.1, 0.02])).tolist()))
+    assert added_viscosity(equation, 0) is not None and added_viscosity(equation, 0.8) is None
+    solve(equation, short(5, 2))
+    assert len(shapes) == 1
 
 
 def test_divergence_is_raised():

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.noise import Noise
@@ -56,7 +57,9 @@ class Pool:
         self.at_end[::TERMINAL_EVERY] = self.soft
         self.points = points._replace(t=points.t.masked_fill(self.at_end, equation.T))
         noise = Noise.of(equation, points.t, points.x, viscosity)
-        self.directions = noise.directions(probes[0], generator, solution.ansatz.colours)
+        directions = noise.directions(probes[0], generator, solution.ansatz.colours)
+        # A step's shapes are fixed, but the added viscosity's columns may vanish in mid-run.
+        self.directions = functional.pad(directions, (0, 0, 0, probes[0] - directions.shape[1]))
         self.curvature = terminal_curvature(equation, points.x, self.directions)
         lower, upper = equation.bounds(self.points.t, points.x)
         if upper is not None:

@@ -178,6 +178,7 @@ class Training:
         probes = plan.probes, plan.correction_probes
         pool = Pool(policies, points, viscosity, probes, schedule.loss == "robust", generator)
         system, _ = pool.system(policies, slice(None), pool.points, self._relaxation)
+        assert system.jet.shape[2] == 2 + plan.probes  # compiled code does not check its shapes
         if self._step is None:
             self._step = self._prepare_step(system)
         self.clock.begin_iteration(self._nominal_seconds(n, calls, pool.corrected_rows))
