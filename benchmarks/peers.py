@@ -22,8 +22,8 @@ def ours(name: str, keys: list[str], limits: list[float]) -> Curve:
 
 
 def published() -> Curve:
-    ours("published", ["experiment=published"], [60])
-    metrics = pd.read_csv(WHERE / "published-60/metrics.csv")
+    ours("published", ["experiment=published"], [30])
+    metrics = pd.read_csv(WHERE / "published-30/metrics.csv")
     return list(zip(metrics.seconds, metrics.true_error, strict=True))
 
 
