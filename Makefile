@@ -33,7 +33,7 @@ references: install
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)
 
-# About three hours on two otherwise idle cores. Run again, it keeps the runs that are done.
+# About four hours on two otherwise idle cores. Run again, it keeps the runs that are done.
 .PHONY: bench
 bench: install
 	$(BIN)/pip install --quiet --editable ".[bench]"

@@ -35,14 +35,16 @@ def peer(name: str, *arguments: str) -> Curve:
 
 
 def plot(games: dict[str, dict[str, Curve]], path: Path) -> None:
-    with panels(path, columns=len(games), size=(4.4, 3.4)) as (_, all_axes):
+    with panels(path, columns=len(games), size=(4.4, 4.0)) as (_, all_axes):
         for axes, (game, curves) in zip(all_axes, games.items(), strict=True):
             for label, curve in curves.items():
                 marker = "o" if len(curve) < 10 else ""
                 axes.loglog(*zip(*curve, strict=True), marker=marker, markersize=4, label=label)
             chart(axes, "wall time, s", "relative L2 error at t = 0")
             axes.set_title(game)
-            axes.legend()
+            axes.tick_params("x", which="minor", labelbottom=False)
+            axes.set_xlim(1, 400)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
 
 
 def main() -> None:
@@ -50,8 +52,8 @@ def main() -> None:
     games = {
         "obstacle2d": {
             "PINN-PI": ours("pi", [], [4, 6, 10, 30]),
-            "direct PINN": ours("direct", ["method=direct"], [4, 10, 30]),
             "method=grid": ours("grid", ["method=grid"], [5, 30]),
+            "direct PINN": ours("direct", ["method=direct"], [4, 10, 30]),
             "experiment=published": published(),
             "DeepXDE": peer("deepxde", "300"),
         },

@@ -20,7 +20,7 @@ from hji_cli.solvers.training import Training
 
 def seconds(function: Callable[[], object]) -> float:
     times = []
-    for _ in range(200):
+    for _ in range(100):
         started = time.perf_counter()
         function()
         times.append(time.perf_counter() - started)
