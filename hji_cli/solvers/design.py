@@ -14,7 +14,7 @@ from hji_cli.solvers.ansatz import Ansatz, Form, Scales
 from hji_cli.solvers.network import Network
 from hji_cli.solvers.neural import Greedy, NetworkSolution
 from hji_cli.solvers.noise import Noise
-from hji_cli.solvers.plan import is_long
+from hji_cli.solvers.plan import repays_width
 from hji_cli.solvers.settings import NetworkSettings, Settings
 from hji_cli.solvers.terminal import has_kink, terminal_curvature
 from hji_cli.solvers.viscosity import is_smoothing
@@ -30,7 +30,7 @@ def design(
     asked = settings.network
     blocks, kinds = _blocks(equation, asked)
     width, depth, waves = _size(equation, max(map(len, blocks)), len(blocks))
-    if len(blocks) == 1 and is_long(equation, settings, seconds):
+    if len(blocks) == 1 and repays_width(equation, settings, seconds):
         width = max(width, 48)  # a narrower one stalls at about 3e-4
     if settings.schedule.effort >= 3:
         width = 16 * math.ceil(width / 12)

@@ -52,7 +52,7 @@ def nominal_seconds(equation: Equation, settings: Settings) -> float:
     return seconds * settings.schedule.effort
 
 
-def is_long(equation: Equation, settings: Settings, seconds: float | None) -> bool:
+def repays_width(equation: Equation, settings: Settings, seconds: float | None) -> bool:
     """Whether the schedule, before its sizes are known, will repay a wider network."""
     schedule = settings.schedule
     if schedule.iterations is not None and seconds is None:
