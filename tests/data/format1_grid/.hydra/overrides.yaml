@@ -1,0 +1,7 @@
+- device=cpu
+- train.threads=1
+- method=grid
+- grid.nodes=12
+- grid.snapshots=4
+- eval.plots=false
+- hydra.run.dir=format1_grid

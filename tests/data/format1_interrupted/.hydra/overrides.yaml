@@ -1,0 +1,15 @@
+- device=cpu
+- train.threads=1
+- compile=never
+- network.width=4
+- network.depth=2
+- sampler.points=256
+- schedule.batch=64
+- schedule.iterations=3
+- schedule.steps=10
+- eval.plots=false
+- problem=pubsub
+- problem.N=2
+- network=factored
+- eval.estimate=false
+- hydra.run.dir=format1_interrupted

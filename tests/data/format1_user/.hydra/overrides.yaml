@@ -1,0 +1,14 @@
+- device=cpu
+- train.threads=1
+- compile=never
+- network.width=4
+- network.depth=2
+- sampler.points=256
+- schedule.batch=64
+- schedule.iterations=3
+- schedule.steps=10
+- eval.plots=false
+- problem=custom
+- problem.file=slide.py
+- +problem.push=2
+- hydra.run.dir=format1_user
