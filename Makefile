@@ -18,7 +18,7 @@ run: install
 	$(BIN)/hji-train
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 lint: install
 	$(BIN)/ruff check .

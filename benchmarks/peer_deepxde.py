@@ -16,7 +16,7 @@ import torch
 
 from hji_cli.analysis.score import score
 from hji_cli.games.catalog import GameSpec, build_game
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.references import reference_for
 
 SPEC = GameSpec("obstacle2d", {})

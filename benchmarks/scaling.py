@@ -10,12 +10,12 @@ from itertools import pairwise
 
 import torch
 
-from hji_cli.games.equation import Equation
 from hji_cli.games.pubsub import PubSub
-from hji_cli.solvers.compiler import accelerate
+from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.compiler import accelerate
+from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.training import Training
 from hji_cli.solvers.settings import Settings
-from hji_cli.solvers.step import Step
-from hji_cli.solvers.training import Training
 
 
 def seconds(function: Callable[[], object]) -> float:
@@ -46,7 +46,13 @@ def main() -> None:
         next(training.run())  # so that memory, and the allocator's state, are those of a real run
         plan, widths = training.plan, training.network.widths
         jet = torch.randn(plan.batch, 1, 2 + plan.probes, widths[0])
-        inputs = training.flat, training.bases, jet, torch.randn(plan.batch, 6), torch.rand(2)
+        inputs = (
+            training.optimizer_state,
+            training.bases,
+            jet,
+            torch.randn(plan.batch, 6),
+            torch.rand(2),
+        )
         module, times = Step(training.network, training.optimizer, True), {}
         for threads in (1, 2):
             torch.set_num_threads(threads)

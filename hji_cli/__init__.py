@@ -5,17 +5,17 @@ from typing import Any
 
 # Imported on first use, so that `--help` does not wait for torch.
 _MODULES = {
-    "Ball": "games.sets",
-    "Block": "games.game",
-    "Box": "games.sets",
-    "Finite": "games.sets",
-    "Game": "games.game",
-    "GridAxis": "games.grid_axis",
+    "Ball": "problem.sets",
+    "Block": "problem.game",
+    "Box": "problem.sets",
+    "Finite": "problem.sets",
+    "Game": "problem.game",
+    "GridAxis": "problem.grid_axis",
     "InputError": "errors",
-    "Polytope": "games.sets",
-    "Product": "games.sets",
-    "Reals": "games.sets",
-    "Slice": "games.game",
+    "Polytope": "problem.sets",
+    "Product": "problem.sets",
+    "Reals": "problem.sets",
+    "Slice": "problem.game",
     "load": "loading",
 }
 __all__ = list(_MODULES)

@@ -7,7 +7,7 @@ from made_games import hamiltonian, points
 
 from hji_cli import InputError
 from hji_cli.games.catalog import GameSpec, all_parameters, build_game
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 
 NONCONVEX = str(Path(__file__).parents[1] / "examples" / "nonconvex_cole_hopf.py")
 SCALAR = {"d": 1, "A": [[0]], "B": [[1]], "C": [[1]], "Q": [[0]], "R": [[1]], "G": [[1]]}

@@ -102,8 +102,8 @@ def test_foreign_and_newer_checkpoints_are_told_apart(file, trained):
     torch.save({"weights": torch.ones(3)}, file)
     with pytest.raises(InputError, match="not an hji checkpoint"):
         open_run(file)
-    write_checkpoint(file, read_checkpoint(trained() / "checkpoints/last.pt") | {"version": 2})
-    with pytest.raises(InputError, match="format 2, newer"):
+    write_checkpoint(file, read_checkpoint(trained() / "checkpoints/last.pt") | {"version": 3})
+    with pytest.raises(InputError, match="format 3, newer"):
         open_run(file)
 
 

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from hji_cli import Block, Box, Game
-from hji_cli.games.equation import Equation
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
-from hji_cli.solvers.collocation import Pool, residual_and_slopes
-from hji_cli.solvers.noise import Noise
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.noise import Noise
+from hji_cli.solvers.pinn.collocation import Pool, residual_and_slopes
+from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.training import Training
 from hji_cli.solvers.settings import NetworkSettings, Settings
-from hji_cli.solvers.step import Step
-from hji_cli.solvers.training import Training
 
 SIGMA = [[0.3, 0.1, 0.0], [-0.2, 0.1, 0.4], [0.0, 0.5, 0.2]]
 
@@ -162,7 +162,7 @@ def test_few_directions_are_unbiased():
 
 
 def test_correction_makes_one_direction_exact_at_the_frozen_weights(monkeypatch):
-    monkeypatch.setattr("hji_cli.solvers.collocation.NOISE_SHARE", 0)
+    monkeypatch.setattr("hji_cli.solvers.pinn.collocation.NOISE_SHARE", 0)
     _, solution, t, x = untrained("hard")
     pool = Pool(solution, solution.greedy(t, x), None, (1, 3), False, torch.Generator())
     jet, coefficients = pool.system(solution, slice(None), pool.points)[0]

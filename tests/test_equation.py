@@ -5,7 +5,7 @@ from made_games import SQUARE, hamiltonian, made, points, squares
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hji_cli import Game, Reals
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 
 SWAP = torch.tensor([[0.0, 1.0], [1.0, 0.0]])
 GAIN = torch.tensor(np.array([[2.0, 0.0], [0.0, 1.0]]))  # float64

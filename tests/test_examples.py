@@ -6,9 +6,9 @@ import torch
 
 from hji_cli.games.catalog import GameSpec, build_game
 from hji_cli.games.check import check_game
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.training import solve
 from hji_cli.solvers.settings import NetworkSettings, SamplerSettings, ScheduleSettings, Settings
-from hji_cli.solvers.training import solve
 
 ROOT = Path(__file__).parents[1]
 SHORT = Settings(

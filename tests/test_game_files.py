@@ -5,7 +5,7 @@ import torch
 
 from hji_cli import InputError
 from hji_cli.games.catalog import GameSpec, build_game, fingerprint
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 
 DOCKING = (Path(__file__).parents[1] / "examples" / "docking.py").read_text()
 DERIVED = """

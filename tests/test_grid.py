@@ -10,10 +10,10 @@ from grid_games import Cheap, Corridor, Outward, Torus, Tug
 from hji_cli import Box, GridAxis, InputError
 from hji_cli.errors import DivergedError
 from hji_cli.games.air3d import Air3D
-from hji_cli.games.equation import Equation
 from hji_cli.games.lq import LQ
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
+from hji_cli.problem.equation import Equation
 from hji_cli.report.grid_convergence import plot_grid_convergence
 from hji_cli.solvers.grid import GridSolution, check_grid, solve_grid
 from hji_cli.solvers.grid.field import Field
@@ -22,7 +22,7 @@ from hji_cli.solvers.grid.mesh import Margin, Mesh, build_mesh
 from hji_cli.solvers.grid.scheme import Scheme
 from hji_cli.solvers.grid.spline import Spline
 from hji_cli.solvers.grid.symmetry import find_mirrors
-from hji_cli.solvers.grid_settings import GridSettings
+from hji_cli.solvers.settings import GridSettings
 
 
 def solve(game, dtype=torch.float64, **settings):

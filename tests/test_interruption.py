@@ -22,7 +22,7 @@ LONGER = ("schedule.iterations=15", "schedule.steps=20")
 
 def command(arguments):
     from hji_cli.cli import fitting
-    from hji_cli.solvers import training
+    from hji_cli.solvers.pinn import training
 
     # Report and save all the time, so that kills land inside iterations and inside writes.
     fitting.CHECKPOINT_SECONDS, training.YIELD_SECONDS = 0.02, 0.005
@@ -44,7 +44,9 @@ def ending(run):
     content = read_checkpoint(run / "checkpoints/last.pt")
     table = [line.split(",") for line in (run / "metrics.csv").read_text().splitlines()]
     seconds = table[0].index("seconds")
-    return content["training"]["flat"], [row[:seconds] + row[seconds + 1 :] for row in table]
+    return content["training"]["optimizer_state"], [
+        row[:seconds] + row[seconds + 1 :] for row in table
+    ]
 
 
 @pytest.mark.parametrize("method", ["pi", "direct"])

@@ -22,7 +22,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from hji_cli import Ball, Box, Finite, InputError, Polytope, Product, Reals
 from hji_cli.games.catalog import BUILT_IN
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 
 CLOSED, SPLIT, SEARCH, EVERY = "in closed form", "by splitting", "numerical search", "every action"
 TRIANGLE = Polytope([[1.0, 0.0], [-0.5, 1.0], [-0.5, -0.3]])

@@ -5,8 +5,8 @@ from PIL import Image
 
 from hji_cli import Ball, Box, Game, Slice
 from hji_cli.analysis.simulate import simulate
-from hji_cli.games.equation import Equation
 from hji_cli.games.obstacle2d import Obstacle2D
+from hji_cli.problem.equation import Equation
 from hji_cli.report.convergence import fit_bound, plot_convergence
 from hji_cli.report.paths import Scene
 from hji_cli.report.planes import Plane

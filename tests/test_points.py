@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hji_cli.errors import InputError
-from hji_cli.games.equation import Equation
 from hji_cli.games.obstacle2d import Obstacle2D
+from hji_cli.problem.equation import Equation
 from hji_cli.storage import points as points_module
 from hji_cli.storage.points import PointsFile, read_points
 from hji_cli.storage.tables import apart_from, encode_rows

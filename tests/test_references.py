@@ -5,11 +5,11 @@ import torch
 
 from hji_cli import InputError
 from hji_cli.games.catalog import BUILT_IN, GameSpec, all_parameters, build_game
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.references import lookup, recipe, reference_for
 from hji_cli.references.terms import terms_of
 from hji_cli.solvers.grid import solve_grid
-from hji_cli.solvers.grid_settings import GridSettings
+from hji_cli.solvers.settings import GridSettings
 
 ON_A_GRID = ["obstacle2d", "pubsub", "air3d"]
 

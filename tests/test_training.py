@@ -8,17 +8,17 @@ import torch
 from hji_cli import Ball, Box, Game, InputError
 from hji_cli.errors import DivergedError
 from hji_cli.games.catalog import GameSpec, build_game
-from hji_cli.games.equation import Equation
 from hji_cli.games.lq import LQ
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
+from hji_cli.problem.equation import Equation
 from hji_cli.references import reference_for
-from hji_cli.solvers.compiler import accelerate
-from hji_cli.solvers.pseudo_time import growth_rate
+from hji_cli.solvers.pinn.compiler import accelerate
+from hji_cli.solvers.pinn.pseudo_time import growth_rate
+from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.training import Training, solve
+from hji_cli.solvers.pinn.viscosity import added_viscosity
 from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
-from hji_cli.solvers.step import Step
-from hji_cli.solvers.training import Training, solve
-from hji_cli.solvers.viscosity import added_viscosity
 
 
 def short(iterations=24, steps=50, **settings):
@@ -159,14 +159,14 @@ def test_blocks_that_differ_cannot_start_from_shared_weights():
 
 @pytest.mark.parametrize("schedule", [short(3, 5).schedule, ScheduleSettings(effort=1e-4, steps=5)])
 def test_resuming_at_any_report_gives_the_same_weights(schedule, monkeypatch):
-    monkeypatch.setattr("hji_cli.solvers.training.YIELD_SECONDS", 0)
+    monkeypatch.setattr("hji_cli.solvers.pinn.training.YIELD_SECONDS", 0)
     equation, settings = Equation(PubSub()), replace(short(), schedule=schedule)
     whole = Training(equation, settings)
-    states = [whole.state() for _ in whole.run()]
+    states = [(whole.state(), whole.solution.state()) for _ in whole.run()]
     for state in states[::7]:
-        resumed = Training.from_state(equation, settings, state)
+        resumed = Training.from_state(equation, settings, *state)
         list(resumed.run())
-        assert torch.equal(resumed.flat, whole.flat)
+        assert torch.equal(resumed.optimizer_state, whole.optimizer_state)
 
 
 def test_a_short_schedule_is_compiled_once_it_is_extended_far():
@@ -184,7 +184,7 @@ def test_the_step_keeps_its_shapes_when_the_added_viscosity_vanishes(monkeypatch
     def recording(step, *_):
         return lambda *inputs: shapes.add(inputs[2].shape) or step(*inputs)
 
-    monkeypatch.setattr("hji_cli.solvers.training.accelerate", recording)
+    monkeypatch.setattr("hji_cli.solvers.pinn.training.accelerate", recording)
     equation = Equation(PubSub(sigma=torch.diag(torch.tensor([0.1, 0.1, 0.02])).tolist()))
     assert added_viscosity(equation, 0) is not None and added_viscosity(equation, 0.8) is None
     solve(equation, short(5, 2))
@@ -199,11 +199,11 @@ def test_divergence_is_raised():
 
 def test_the_compiled_step_is_the_plain_one(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("hji_cli.solvers.compiler._mkl_is_slow", lambda device: True)
+    monkeypatch.setattr("hji_cli.solvers.pinn.compiler._mkl_is_slow", lambda device: True)
     training = Training(Equation(PubSub()), Settings(network=NetworkSettings(width=48, depth=2)))
     step, generator = Step(training.network, training.optimizer, True), torch.manual_seed(0)
     batch = (torch.randn(shape, generator=generator) for shape in [(256, 1, 4, 5), (256, 6)])
-    inputs = training.flat, training.bases, *batch, torch.tensor([0.0, 0.1])
+    inputs = training.optimizer_state, training.bases, *batch, torch.tensor([0.0, 0.1])
     compiled = accelerate(step, inputs, use=True, build=True)
     assert compiled is not step
     torch.testing.assert_close(compiled(*inputs), step(*inputs), rtol=1e-4, atol=1e-6)

@@ -16,12 +16,11 @@ from hji_cli.analysis.response import Response
 from hji_cli.analysis.score import Score, score
 from hji_cli.analysis.survey import Survey, visited
 from hji_cli.analysis.verdict import Assessment
-from hji_cli.games.equation import Equation
 from hji_cli.games.lq import LQ
 from hji_cli.games.obstacle2d import Obstacle2D
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid import solve_grid
-from hji_cli.solvers.grid_settings import GridSettings
-from hji_cli.solvers.settings import ScheduleSettings
+from hji_cli.solvers.settings import GridSettings, ScheduleSettings
 
 QUICK = 0.5  # nominal seconds of work
 SHORT = ScheduleSettings(iterations=4, steps=40, batch=64)

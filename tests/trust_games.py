@@ -3,11 +3,11 @@
 import torch
 
 from hji_cli import Box, Game
-from hji_cli.games.equation import Equation
-from hji_cli.games.sets import Reals
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.sets import Reals
+from hji_cli.solvers.pinn.training import solve
 from hji_cli.solvers.settings import NetworkSettings, SamplerSettings, ScheduleSettings, Settings
 from hji_cli.solvers.solution import Solution
-from hji_cli.solvers.training import solve
 
 
 def train(game, steps, sampler="rollout", **network):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from hji_cli.analysis.play import play
 from hji_cli.analysis.work import Work
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.solution import Solution
 
 CONTROL, DISTURBANCE = 1, 2  # who deviates on a path; 0 is nobody

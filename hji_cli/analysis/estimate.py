@@ -11,9 +11,9 @@ from hji_cli.analysis.score import Score
 from hji_cli.analysis.survey import TYPICAL, Method, Survey, choose_method, visited
 from hji_cli.analysis.verdict import Assessment, Evidence
 from hji_cli.analysis.work import Work
+from hji_cli.problem.noise import Noise
 from hji_cli.solvers.grid import GridSolution
-from hji_cli.solvers.neural import NetworkSolution
-from hji_cli.solvers.noise import Noise
+from hji_cli.solvers.pinn.neural import NetworkSolution
 from hji_cli.solvers.solution import Solution
 
 SECONDS = 3.2  # nominal, on one core

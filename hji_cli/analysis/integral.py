@@ -8,8 +8,8 @@ from torch import Tensor
 from hji_cli.analysis.payoff import Payoff
 from hji_cli.analysis.play import brownian
 from hji_cli.analysis.work import Work
-from hji_cli.solvers.neural import NetworkSolution
-from hji_cli.solvers.noise import Noise
+from hji_cli.problem.noise import Noise
+from hji_cli.solvers.pinn.neural import NetworkSolution
 
 PROBES = 4
 MOST_COLUMNS = 256  # of σ, beyond which even a few exact residuals take seconds

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.payoff import Payoff
-from hji_cli.games.equation import Equation
-from hji_cli.solvers.noise import Noise
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.noise import Noise
 from hji_cli.solvers.solution import Solution
 
 # (t, x, the solution's a, the solution's b) -> the actions played instead

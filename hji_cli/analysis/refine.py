@@ -6,7 +6,7 @@ from torch import Tensor
 from hji_cli.analysis.integral import Integral
 from hji_cli.analysis.survey import TYPICAL, Survey, choose_method, visited
 from hji_cli.errors import InputError
-from hji_cli.solvers.neural import NetworkSolution
+from hji_cli.solvers.pinn.neural import NetworkSolution
 from hji_cli.solvers.solution import Solution
 
 SECONDS = 18.0  # nominal, on one core

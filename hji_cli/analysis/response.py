@@ -5,9 +5,9 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor
 
-from hji_cli.games.equation import Equation
-from hji_cli.games.game import Game
-from hji_cli.games.sets import Box
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.game import Game
+from hji_cli.problem.sets import Box
 from hji_cli.solvers.solution import Solution
 
 Player = Literal["control", "disturbance"]

@@ -10,7 +10,7 @@ from hji_cli.analysis.deviation import Playoff
 from hji_cli.analysis.integral import Integral
 from hji_cli.analysis.score import Score
 from hji_cli.analysis.simulate import simulate
-from hji_cli.solvers.neural import NetworkSolution
+from hji_cli.solvers.pinn.neural import NetworkSolution
 from hji_cli.solvers.solution import Solution
 
 Method = Integral | Playoff

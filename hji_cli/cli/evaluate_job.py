@@ -6,7 +6,7 @@ from pathlib import Path
 from hji_cli.cli.evaluate_config import EvalConfig
 from hji_cli.cli.machine import choose_device
 from hji_cli.errors import InputError
-from hji_cli.games.game import Slice
+from hji_cli.problem.game import Slice
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.checkpoint import find_checkpoint, open_run, read_checkpoint
 from hji_cli.storage.run_directory import CHECKPOINT, CONFIG, LOG, METRICS, SUMMARY

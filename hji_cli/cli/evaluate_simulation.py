@@ -7,7 +7,7 @@ from hji_cli.analysis.simulate import simulate
 from hji_cli.cli.evaluate_job import Evaluation
 from hji_cli.cli.evaluate_points import covered_chunks
 from hji_cli.errors import InputError
-from hji_cli.games.game import Slice
+from hji_cli.problem.game import Slice
 from hji_cli.report.paths import animate, plot_states
 from hji_cli.storage.files import write_atomically
 from hji_cli.storage.points import PointsFile, join

@@ -13,10 +13,11 @@ from hji_cli.cli.record import Record
 from hji_cli.cli.scoring import Scorer
 from hji_cli.cli.train_config import TrainConfig
 from hji_cli.errors import InputError
-from hji_cli.games.equation import Equation
-from hji_cli.solvers.neural import NetworkSolution
+from hji_cli.problem.equation import Equation
+from hji_cli.solvers.budget import Budget
+from hji_cli.solvers.pinn.neural import NetworkSolution
+from hji_cli.solvers.pinn.training import Training
 from hji_cli.solvers.solution import Solution
-from hji_cli.solvers.training import Training
 from hji_cli.storage.checkpoint import find_checkpoint, read_checkpoint
 
 CHECKPOINT_SECONDS = 10
@@ -28,7 +29,9 @@ def start_training(
     config: TrainConfig, equation: Equation, stored: dict[str, Any] | None
 ) -> Training:
     if stored:
-        return Training.from_state(equation, config.settings(), stored["training"])
+        return Training.from_state(
+            equation, config.settings(), stored["training"], stored["solution"]
+        )
     source = config.train.warm_start
     network = None if source is None else _warm_start(source, config, equation)
     seconds = config.train.max_seconds if config.train.target_error is None else None
@@ -87,15 +90,14 @@ def _run_schedule(record: Record, training: Training, scorer: Scorer) -> None:
     goal = record.goal
 
     def save() -> float:
-        state = training.state()
-        record.save(solution=state["solution"], training=state)
+        record.save(solution=training.solution.state(), training=training.state())
         return record.seconds
 
     # A round towards a target is counted in steps, until the deadline would cut it short.
     timed = goal.deadline is not None and goal.target_error is None
     with stop_requests(record.job.stop_file) as stop, ProgressBar(record) as bar:
         saved, first = save(), None
-        reports = training.run(_left(record) if timed else None)
+        reports = training.run(Budget(_left(record)) if timed else None)
         while (progress := next(reports, None)) is not None:
             record.step = progress.step
             if progress.row is not None:
@@ -110,7 +112,7 @@ def _run_schedule(record: Record, training: Training, scorer: Scorer) -> None:
             first = first or (record.seconds, progress.fraction)
             spent, done = record.seconds - first[0], progress.fraction - first[1]
             if not timed and done > 0 and spent * (1 - progress.fraction) / done > _left(record):
-                timed, reports = True, training.run(_left(record))
+                timed, reports = True, training.run(Budget(_left(record)))
         goal.schedule_ended = True
         save()
         if stopping := stop.requested():

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from hji_cli.analysis.estimate import Assessment
 from hji_cli.cli.goal import Goal
 from hji_cli.cli.job import Job
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.storage import run_directory as files
 from hji_cli.storage.checkpoint import read_checkpoint, write_checkpoint
 

@@ -16,7 +16,7 @@ from hji_cli.cli.train_config import refuse_another_run
 from hji_cli.errors import DivergedError, InputError
 from hji_cli.games.catalog import GameSpec, build_game
 from hji_cli.games.check import check_game
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.storage import run_directory as files
 from hji_cli.storage.checkpoint import game_spec, read_checkpoint, stored_solution
 

@@ -10,7 +10,7 @@ from hji_cli.analysis.score import Score, score
 from hji_cli.cli.train_config import EvalKeys
 from hji_cli.errors import InputError
 from hji_cli.games.catalog import GameSpec
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.references import reference_for
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.points import read_points

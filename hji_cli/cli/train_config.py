@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from hji_cli.cli.validation import flatten, validate
 from hji_cli.errors import InputError
-from hji_cli.solvers.grid_settings import GridSettings
 from hji_cli.solvers.settings import (
+    GridSettings,
     NetworkSettings,
     SamplerSettings,
     ScheduleSettings,

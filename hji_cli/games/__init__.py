@@ -1,1 +1,1 @@
-"""What a game is, how its minimax is found, and the built-in games."""
+"""Where games come from: the built-in ones, a user's file, and the check of either."""

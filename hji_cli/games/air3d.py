@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from hji_cli.games.game import Game, Slice
-from hji_cli.games.parameters import Matrix, noise, number, positive
-from hji_cli.games.sets import Box
+from hji_cli.problem.game import Game, Slice
+from hji_cli.problem.parameters import Matrix, noise, number, positive
+from hji_cli.problem.sets import Box
 
 
 class Air3D(Game):

@@ -6,14 +6,14 @@ from typing import Any
 
 from hji_cli.errors import InputError
 from hji_cli.games.air3d import Air3D
-from hji_cli.games.blame import blaming_user
 from hji_cli.games.cole_hopf import ColeHopf
-from hji_cli.games.game import Game
 from hji_cli.games.lq import LQ
 from hji_cli.games.obstacle2d import Obstacle2D
-from hji_cli.games.parameters import integer, number, suggestion
 from hji_cli.games.pubsub import PubSub
 from hji_cli.games.source import fingerprint, load_class
+from hji_cli.problem.blame import blaming_user
+from hji_cli.problem.game import Game
+from hji_cli.problem.parameters import integer, number, suggestion
 
 __all__ = ["BUILT_IN", "GameSpec", "all_parameters", "build_game", "fingerprint"]
 

@@ -7,7 +7,7 @@ from types import CodeType
 from typing import Any
 
 from hji_cli.errors import InputError
-from hji_cli.games.game import Game, defines
+from hji_cli.problem.game import Game, defines
 
 ARGUMENTS = {
     "drift": "txab",

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from hji_cli.errors import InputError
 from hji_cli.games.check_names import ARGUMENTS
-from hji_cli.games.model import Model
-from hji_cli.games.sets import ActionSet, Finite
+from hji_cli.problem.model import Model
+from hji_cli.problem.sets import ActionSet, Finite
 
 Inputs = dict[str, Tensor]
 _SPECIAL = 12  # rows at which trouble gathers: the centre, the origin, corners, t = 0 and T

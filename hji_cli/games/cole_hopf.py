@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from hji_cli.games.game import Game
-from hji_cli.games.parameters import integer, positive
-from hji_cli.games.sets import Box, Reals
+from hji_cli.problem.game import Game
+from hji_cli.problem.parameters import integer, positive
+from hji_cli.problem.sets import Box, Reals
 
 MOST_STATES = 10_000
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.games.game import Game
-from hji_cli.games.parameters import Matrix, array, integer, noise, positive
-from hji_cli.games.sets import Box, Reals
+from hji_cli.problem.game import Game
+from hji_cli.problem.parameters import Matrix, array, integer, noise, positive
+from hji_cli.problem.sets import Box, Reals
 
 MOST_STATES = 200
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hji_cli.games.game import Game
-from hji_cli.games.parameters import Matrix, array, noise, number, positive
-from hji_cli.games.sets import Ball, Box
+from hji_cli.problem.game import Game
+from hji_cli.problem.parameters import Matrix, array, noise, number, positive
+from hji_cli.problem.sets import Ball, Box
 
 
 class Obstacle2D(Game):

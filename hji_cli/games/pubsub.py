@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hji_cli.games.game import Block, Game, Slice
-from hji_cli.games.grid_axis import GridAxis
-from hji_cli.games.parameters import Matrix, array, integer, noise, positive
-from hji_cli.games.sets import Box
+from hji_cli.problem.game import Block, Game, Slice
+from hji_cli.problem.grid_axis import GridAxis
+from hji_cli.problem.parameters import Matrix, array, integer, noise, positive
+from hji_cli.problem.sets import Box
 
 MOST_PAIRS = 5000
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 
 from hji_cli.errors import InputError
-from hji_cli.games.blame import blaming_user
-from hji_cli.games.game import Game
-from hji_cli.games.parameters import suggestion
+from hji_cli.problem.blame import blaming_user
+from hji_cli.problem.game import Game
+from hji_cli.problem.parameters import suggestion
 
 _DATA = {".csv", ".json", ".mat", ".npy", ".npz", ".pt", ".pth", ".toml", ".txt", ".yaml", ".yml"}
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from hji_cli.games.catalog import BUILT_IN, GameSpec, all_parameters, build_game
 from hji_cli.games.cole_hopf import ColeHopf
-from hji_cli.games.game import Game
 from hji_cli.games.lq import LQ
+from hji_cli.problem.game import Game
 from hji_cli.references.reference import Reference
 from hji_cli.references.table import Table
 from hji_cli.references.terms import Term, terms_of

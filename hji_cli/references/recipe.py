@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from hji_cli.cache import cache_directory
-from hji_cli.games.equation import Equation
-from hji_cli.games.game import Game
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.game import Game
 from hji_cli.references.table import Table
 from hji_cli.solvers.grid import solve_grid
-from hji_cli.solvers.grid_settings import GridSettings
+from hji_cli.solvers.settings import GridSettings
 
 SHIPPED = Path(__file__).parent / "data"
 VERSION = 1  # raise it when a built-in game's model, the solver's answers or the packing change

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hji_cli.games.game import Game
 from hji_cli.games.pubsub import PubSub
-from hji_cli.games.sets import Box
+from hji_cli.problem.game import Game
+from hji_cli.problem.sets import Box
 from hji_cli.references.recipe import Recipe
 
 

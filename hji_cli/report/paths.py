@@ -13,8 +13,8 @@ from PIL import Image
 from torch import Tensor
 
 from hji_cli.analysis.simulate import Paths
-from hji_cli.games.equation import Equation
-from hji_cli.games.game import Slice
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.game import Slice
 from hji_cli.report.planes import Plane
 from hji_cli.report.style import COLOURS, INK, chart, literal, panels
 

@@ -9,8 +9,8 @@ import torch
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from hji_cli.games.equation import Equation
-from hji_cli.games.game import Slice
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.game import Slice
 from hji_cli.report.style import INK, chart, literal, panels
 from hji_cli.solvers.solution import Solution
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from hji_cli.analysis.simulate import simulate
-from hji_cli.games.equation import Equation
-from hji_cli.games.game import Slice
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.game import Slice
 from hji_cli.report.convergence import plot_convergence
 from hji_cli.report.paths import plot_scene, plot_states
 from hji_cli.report.planes import Plane, plot_curves, plot_signed, plot_value

@@ -1,7 +1,9 @@
-"""What can be chosen about a network's training. None means: from the game's own numbers."""
+"""What can be chosen about a solver. None means: from the game's own numbers."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from hji_cli.recipe import Recipe
 
 
 def bounded(default: float | None, lowest: float, highest: float) -> Any:
@@ -23,6 +25,7 @@ class SamplerSettings:
     kind: Literal["rollout", "uniform"] = "rollout"
     points: int | None = bounded(None, 1, 4_000_000)  # in each policy iteration's pool
     box_scale: float = bounded(1.0, 1.0, 100.0)  # uniform: the box's size over the domain's
+    slice_share: float | None = bounded(None, 0.0, 1.0)  # of the paths that start on a slice
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,22 @@ class ScheduleSettings:
 
 
 @dataclass(frozen=True)
+class GridSettings:
+    tolerance: float = bounded(1e-4, 1e-12, 1.0)  # refining stops at this estimated error
+    effort: float = bounded(1.0, 1e-4, 1e5)  # scales the work after which refining stops anyway
+    nodes: int | None = bounded(None, 12, 4096)  # across the domain; replaces the two above
+    snapshots: int | None = bounded(None, 4, 1024)  # intervals between the times that are kept
+    iterations: int | None = bounded(None, 1, 100)  # of Algorithm 1; None: march the HJI equation
+    symmetry: bool = True  # look for mirror symmetries, each of which halves the grid
+
+
+@dataclass(frozen=True)
 class Settings:
-    method: Literal["pi", "direct"] = "pi"
+    method: Literal["pi", "direct", "grid"] = "pi"
     seed: int = bounded(0, 0, 2**32 - 1)
     compile: Literal["auto", "always", "never"] = "auto"
     network: NetworkSettings = NetworkSettings()
     sampler: SamplerSettings = SamplerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+    grid: GridSettings = GridSettings()
+    recipe: Recipe = field(default_factory=Recipe)

@@ -1,11 +1,29 @@
 """What every solver returns: a value function, and the policies that follow from it."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
+
+
+class Decision(NamedTuple):
+    """The value and its gradient at n points, and the actions that are greedy for them."""
+
+    v: Tensor  # (n,)
+    p: Tensor  # (n, d)
+    a: Tensor  # (n, m)
+    b: Tensor  # (n, k)
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """What a solver learnt of its own error by refining."""
+
+    errors: dict[float, float]  # by time: the root mean square error over the domain
+    unresolved: tuple[str, ...] = ()  # parts of the model that it was too coarse for, in words
 
 
 class Solution(ABC):
@@ -15,6 +33,7 @@ class Solution(ABC):
     """
 
     equation: Equation
+    convergence: Convergence | None = None
 
     @abstractmethod
     def value(self, t: Tensor, x: Tensor) -> Tensor:
@@ -41,6 +60,10 @@ class Solution(ABC):
     def from_state(cls, equation: Equation, state: dict[str, Any]) -> "Solution":
         """The solution that gave `state`."""
 
+    def decide(self, t: Tensor, x: Tensor) -> Decision:
+        v, p = self.value_and_gradient(t, x)
+        return Decision(v, p, *self.equation.policy(t, x, p))
+
     def actions(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The greedy control (n, m) and disturbance (n, k)."""
-        return self.equation.policy(t, x, self.value_and_gradient(t, x)[1])
+        return self.decide(t, x)[2:]

@@ -11,13 +11,14 @@ import torch
 
 from hji_cli.errors import InputError
 from hji_cli.games.catalog import GameSpec, build_game, fingerprint
-from hji_cli.games.equation import Equation
 from hji_cli.games.source import split_file
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.files import write_atomically
+from hji_cli.storage.migrations import from_format_1
 from hji_cli.storage.run_directory import CHECKPOINT
 
-FORMAT, VERSION = "hji-checkpoint", 1
+FORMAT, VERSION = "hji-checkpoint", 2
 _DIGEST_LENGTH = 64
 
 
@@ -79,7 +80,7 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         )
     if version < 1 or _digest(data[:-_DIGEST_LENGTH]) != data[-_DIGEST_LENGTH:]:
         raise InputError(f"{file} is damaged: it was truncated or altered after it was written")
-    return content
+    return from_format_1(content) | {"version": VERSION} if version == 1 else content
 
 
 def _digest(archive: bytes) -> bytes:
@@ -118,6 +119,6 @@ def stored_solution(content: dict[str, Any], equation: Equation) -> Solution:
         from hji_cli.solvers.grid import GridSolution
 
         return GridSolution.from_state(equation, content["solution"])
-    from hji_cli.solvers.neural import NetworkSolution
+    from hji_cli.solvers.pinn.neural import NetworkSolution
 
     return NetworkSolution.from_state(equation, content["solution"])

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 
 DELIMITERS = ",;\t| "
 TITLE_LINES = 100  # the header is looked for this far down

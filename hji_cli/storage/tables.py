@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.simulate import Paths
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 
 
 def numbered(prefix: str, count: int) -> list[str]:

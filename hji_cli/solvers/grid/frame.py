@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.games.equation import Equation
-from hji_cli.games.grid_axis import GridAxis
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.grid_axis import GridAxis
 
 
 @dataclass

@@ -6,9 +6,9 @@ import os
 import torch
 
 from hji_cli.errors import InputError
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid.frame import choose_frame
-from hji_cli.solvers.grid_settings import GridSettings
+from hji_cli.solvers.settings import GridSettings
 
 MOST_STATES = 3
 KEPT_VALUES = 5_000_000  # over all snapshots: 20 MB in a checkpoint

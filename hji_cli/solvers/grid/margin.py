@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hji_cli.games.equation import Equation
+from hji_cli.paths import euler_step
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.mesh import Margin
 from hji_cli.solvers.grid.scheme import covariance
-from hji_cli.solvers.paths import euler_step
 
 PATHS = 2048
 THINNEST = 0.25  # margin, where no path leaves: room for the stencils

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from hji_cli.games.grid_axis import GridAxis
+from hji_cli.problem.grid_axis import GridAxis
 from hji_cli.solvers.grid.frame import Frame
 
 FEWEST_NODES = 8  # along an axis, so that stencils and splines fit

@@ -8,7 +8,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid.mesh import Mesh
 from hji_cli.solvers.grid.stencils import GHOSTS, central, weno
 

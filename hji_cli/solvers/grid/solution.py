@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.solution import Solution
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.games.equation import Equation
+from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.frame import choose_frame
 from hji_cli.solvers.grid.limits import check_grid, memory_share, require_memory, snapshots
@@ -21,7 +21,7 @@ from hji_cli.solvers.grid.richardson import estimate_error
 from hji_cli.solvers.grid.scheme import Scheme
 from hji_cli.solvers.grid.solution import GridSolution
 from hji_cli.solvers.grid.symmetry import find_mirrors
-from hji_cli.solvers.grid_settings import GridSettings
+from hji_cli.solvers.settings import GridSettings
 
 COARSEST = {1: 24, 2: 24, 3: 16}  # nodes across the domain, by the number of states
 WORK = 6e7  # nodes times steps at effort 1: some 20 seconds of one core

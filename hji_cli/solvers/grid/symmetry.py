@@ -6,8 +6,8 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from hji_cli.games.equation import Equation
-from hji_cli.games.grid_axis import GridAxis
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.grid_axis import GridAxis
 from hji_cli.solvers.grid.frame import Frame
 from hji_cli.solvers.grid.scheme import covariance
 

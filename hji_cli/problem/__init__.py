@@ -1,0 +1,1 @@
+"""What a game is: its sets, its objective, its equation and its minimax."""

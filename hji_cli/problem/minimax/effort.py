@@ -1,0 +1,149 @@
+"""How hard the numerical search works: the least that matches a thorough search on the probes."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from hji_cli.errors import InputError
+from hji_cli.problem.minimax.payoff import Group, Position, joined
+from hji_cli.problem.minimax.probes import Prober
+from hji_cli.problem.minimax.search import Answer, Cover, Search
+from hji_cli.problem.sets import Finite, Reals
+
+MOST_COMBINATIONS = 4096  # of finite actions
+MOST_AXES = 64  # of continuous ones
+_TOP = 4  # the level, of breadth and of depth, that the lower ones are compared with
+_GOOD = 2e-4  # the worst shortfall on the probes, over how much the actions can move L
+
+
+def find_search(
+    prober: Prober, probes: Position, group: Group, answer: Answer | None, tune: bool
+) -> Search:
+    """A search over one player's group; unless `tune`, at a fixed and ample effort."""
+    layout = _Layout(prober, group)
+
+    def search(breadth: int, depth: int) -> Search:
+        rounds = (2 if layout.axes == 1 else 4) * 2**depth
+        return Search(group, answer, layout.cover(breadth), (2, 2, 3, 4, 6)[breadth], rounds)
+
+    if not tune or not layout.axes:
+        return search(2, 2)
+    count = max(4608 // (1 + layout.axes) ** 2, 48) if answer is None else 48
+    probes, sign = (
+        probes[:count],
+        prober.payoff.sign(group[0]),
+    )
+    best = search(_TOP, _TOP - 1 + (layout.axes == 1)).solve(probes)
+    _refuse_unbounded(probes, group, best.moves, best.value)
+
+    # In ℝᵐ the far candidates would flatter any result, so measure by what is gained as well.
+    gain = (probes.value() - best.value).abs()
+    scale = best.scale.minimum(2 * (gain + gain.nanmedian()))
+
+    @cache
+    def shortfall(levels: tuple[int, int]) -> float:
+        gap = sign * (search(*levels).solve(probes).value - best.value) / scale
+        return float(gap.nan_to_num(0, 0, 0).max())
+
+    levels = 0, 0
+    while shortfall(levels) > _GOOD and min(levels) < _TOP - 1:
+        breadth, depth = levels
+        further = [up for up in ((breadth, depth + 1), (breadth + 1, depth)) if max(up) < _TOP]
+        levels = min(further, key=shortfall)
+    return search(*levels)
+
+
+class _Layout:
+    """Members of a group's set, each as far as can be from those before it."""
+
+    def __init__(self, prober: Prober, group: Group):
+        self.prober, self.group = prober, group
+        factors = prober.payoff.factors
+        self.finite = {i: s.unit_points for i in group if isinstance(s := factors[i], Finite)}
+        self.smooth = tuple(i for i in group if i not in self.finite)
+        self.axes = prober.payoff.size(self.smooth)
+        if self.axes > MOST_AXES:
+            raise InputError(
+                f"c + p·f has no closed-form optimum in these {self.axes} actions (is it "
+                f"unbounded?), and the numerical minimax takes at most {MOST_AXES}: split the set "
+                "with Product, or give the game its own `minimax` method"
+            )
+        self.base = 8 * min(self.axes, 4)
+        self.spread, self.gaps = self._spread_out() if self.axes else (torch.zeros(1, 0), [0.0])
+
+    def cover(self, breadth: int) -> Cover:
+        payoff, count = self.prober.payoff, min(self.base * 2**breadth + 1, len(self.spread))
+        spread = self.spread[:count].double()
+        ranges = [torch.arange(len(points)) for points in (spread, *self.finite.values())]
+        if torch.tensor([float(len(r)) for r in ranges[1:]]).prod() > MOST_COMBINATIONS:
+            raise InputError(
+                f"the minimax would have to try over {MOST_COMBINATIONS} combinations of finite "
+                "actions: use fewer, or give the game its own `minimax` method"
+            )
+        choice, *picks = torch.cartesian_prod(*ranges).view(-1, len(ranges)).T
+        parts = payoff.split(self.smooth, spread[choice]) if self.axes else {}
+        radii = torch.full_like(choice, self.gaps[count - 1], dtype=torch.float64)
+        for i in self.smooth:
+            if isinstance(payoff.factors[i], Reals):  # close together near 0, and reaching far
+                radii = radii * torch.cosh(3 * parts[i]).amax(1)
+                parts[i] = torch.sinh(3 * parts[i]) / 2
+        parts |= {i: z[pick] for (i, z), pick in zip(self.finite.items(), picks, strict=True)}
+        near = torch.cdist(spread, spread).argsort(1)[:, 1 : 1 + 2 * min(self.axes, 3)]
+        stride = len(choice) // count  # neighbours share their finite actions
+        neighbours = near[choice] * stride + torch.arange(len(choice))[:, None] % stride
+        return Cover(joined([parts[i] for i in self.group]), radii, neighbours, self._frames())
+
+    def _spread_out(self) -> tuple[Tensor, list[float]]:
+        """The points, and the widest gap that is left after each."""
+        prober, count = self.prober, self.base * 2**_TOP + 1
+        factors = [prober.payoff.factors[i] for i in self.smooth]
+        pool = joined(
+            [
+                s.sample_unit(2048, prober.generator).uniform_(-1, 1, generator=prober.generator)
+                if isinstance(s, Reals)
+                else prober.actions(s, 2048)
+                for s in factors
+            ]
+        )
+        pool[0] = prober.payoff.project(self.smooth, 0 * pool[:1])
+        squares, distance = pool.square().sum(1), torch.full_like(pool[:, 0], torch.inf)
+        chosen, gaps = [0], []
+        for _ in range(count):
+            last = chosen[-1]
+            distance = distance.minimum(squares + squares[last] - 2 * (pool @ pool[last]))
+            gap, farthest = distance.max(0)
+            chosen.append(int(farthest))
+            gaps.append(min(float(gap.clamp_min(0).sqrt()), 0.5))
+        return pool[chosen[:-1]], gaps
+
+    def _frames(self) -> Tensor:
+        """The axes by turns with rotated ones, which can follow a crease that runs aslant."""
+        payoff, axes = self.prober.payoff, self.axes
+        identity = torch.eye(payoff.size(self.group), dtype=torch.float64)
+        columns = payoff.split(self.group, identity)
+        along = torch.cat([identity[:, :0], *(columns[i] for i in self.smooth)], 1).T
+        generator = torch.Generator().manual_seed(1)
+        turns = torch.linalg.qr(torch.randn(8, axes, axes, generator=generator).double()).Q @ along
+        return torch.stack([frame for turn in turns for frame in (along, turn)])
+
+
+def _refuse_unbounded(
+    probes: Position, group: Group, moves: dict[int, Tensor], value: Tensor
+) -> None:
+    """In ℝᵐ the search doubles its step for as long as that pays: far out, it never stopped."""
+    payoff = probes.payoff
+    f, c = probes.terms()[2:]
+    usual = c.abs() + (probes.p * f).abs().sum(1)
+    inside = payoff.model.domain.contains(probes.x)
+    for i in group:
+        if isinstance(payoff.factors[i], Reals):
+            far = inside & (moves[i].abs().amax(1) > 1e3) & ~(value.abs() < 1e2 * usual)
+            for row in far.nonzero().flatten().tolist():
+                player, action = ("control", "a") if payoff.is_control(i) else ("disturbance", "b")
+                trend = "rise" if payoff.sign(i) > 0 else "fall"
+                where = payoff.model.describe(probes.t[row], probes.x[row])
+                raise InputError(
+                    f"the minimax is unbounded: the {player} gains without limit at {where}. "
+                    f"Bound its set, or make running_cost {trend} faster with large {action}"
+                )

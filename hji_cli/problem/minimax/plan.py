@@ -1,0 +1,92 @@
+"""Split L into terms that share no action, and pick the quickest sound way for each."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+
+from hji_cli.problem.minimax.effort import find_search
+from hji_cli.problem.minimax.payoff import Group, Outcome, Position
+from hji_cli.problem.minimax.probes import ROUNDING, TOLERANCE, Prober
+from hji_cli.problem.minimax.quadratic import Quadratic, find_quadratic
+from hji_cli.problem.minimax.search import Search
+
+
+@dataclass
+class Plan:
+    """One solver for each group of factors. L is a sum of a term for each group."""
+
+    quadratics: list[Quadratic]
+    searches: list[Search]
+    groups: list[Group]  # the quadratics' and then the searches'
+
+    @property
+    def is_numerical(self) -> bool:
+        return bool(self.searches)
+
+    def solve(self, position: Position) -> Outcome:
+        """The optimal actions, and the L that they give if the plan is right."""
+        if len(self.groups) == 1 and self.searches:
+            return self.searches[0].solve(position)
+        if self.quadratics:
+            start, slopes = position.value_and_slopes(self.groups[: len(self.quadratics)])
+        else:
+            start, slopes = position.value(), []
+        outcomes = [q.solve(position, s) for q, s in zip(self.quadratics, slopes, strict=True)]
+        for search in self.searches:
+            outcomes.append(search.solve(position))
+            outcomes[-1].value = outcomes[-1].value - start
+        total = outcomes[0]
+        total.value = total.value + start
+        for outcome in outcomes[1:]:
+            total.moves |= outcome.moves
+            total.value, total.scale = total.value + outcome.value, total.scale + outcome.scale
+            if outcome.sound is not None:
+                total.sound = outcome.sound if total.sound is None else total.sound & outcome.sound
+        return total
+
+    def ways(self) -> list[str]:
+        return [q.way() for q in self.quadratics] + [search.way() for search in self.searches]
+
+    def way(self) -> str:
+        return " and ".join(dict.fromkeys(self.ways()))
+
+
+def find_plan(prober: Prober, probes: Position, factors: Group, tune: bool = True) -> Plan:
+    """A plan for these factors that holds at every probe, with the other factors as they are."""
+    payoff, quadratics, searches, searched = prober.payoff, [], [], []
+    for group in _groups(prober, probes, factors):
+        if quadratic := find_quadratic(prober, probes, group):
+            quadratics.append(quadratic)
+            continue
+        first = tuple(i for i in group if payoff.leads(i)) or group
+        second = tuple(i for i in group if i not in first)
+        answer = find_plan(prober, prober.shuffled(probes, first), second, tune) if second else None
+        searches.append(find_search(prober, probes, first, answer, tune))
+        searched.append(group)
+    return Plan(quadratics, searches, [q.group for q in quadratics] + searched)
+
+
+def _groups(prober: Prober, probes: Position, factors: Group) -> list[Group]:
+    """Factors belong together if the effect of one on L depends on the other."""
+    if len(factors) == 1:
+        return [factors]
+    one, other = prober.shuffled(probes, factors), prober.shuffled(probes, factors)
+    base = one.value()
+
+    def change(group: Group) -> torch.Tensor:
+        return one.moved({i: other.z[i] for i in group}).value() - base
+
+    def interact(first: Group, second: Group) -> bool:
+        left, right = change(first), change(second)
+        size = left.abs() + right.abs()
+        allowed = TOLERANCE * (size + size.nanmedian() * 1e-3) + ROUNDING * base.abs()
+        return bool(((change(first + second) - left - right).abs() > allowed).any())
+
+    tied = [i for i in factors if interact((i,), tuple(j for j in factors if j != i))]
+    groups = {i: {i} for i in factors}
+    for i, j in combinations(tied, 2):
+        if j not in groups[i] and (len(tied) == 2 or interact((i,), (j,))):
+            merged = groups[i] | groups[j]
+            groups |= dict.fromkeys(merged, merged)
+    return list(dict.fromkeys(tuple(sorted(group)) for group in groups.values()))

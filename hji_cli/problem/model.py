@@ -1,0 +1,92 @@
+"""A game's own functions, on one device and in one dtype."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hji_cli.problem.blame import blaming_user
+from hji_cli.problem.game import Game, defines
+from hji_cli.problem.placement import Adapter, placed
+
+
+class Model:
+    """Shapes: t (n,), x (n, d), a (n, m), b (n, k). `game` is a private copy."""
+
+    def __init__(
+        self, game: Game, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
+    ):
+        # With its index, so that it compares equal to the device of a tensor.
+        self.device, self.dtype = torch.empty(0, device=device).device, dtype
+        self.game = placed(game, self.device, dtype)
+        self.domain, self.d, self.T = self.game.domain, game.domain.dim, game.horizon
+        self.m, self.k = game.control.dim, game.disturbance.dim
+        self._reaches, self._avoids = defines(game, "target"), defines(game, "obstacle")
+        self.is_tube = self._reaches or self._avoids
+        self.control_minimises = self._reaches or not self._avoids  # False in an avoid tube
+        self._is_angle = torch.zeros(self.d, dtype=torch.bool, device=self.device)
+        self._is_angle[game.periodic] = True
+        self._plain: set[tuple[str, bool]] = set()
+
+    def call(self, method: str, *arguments: Tensor) -> Any:
+        """A method's result. What it raises becomes an InputError with the user's line."""
+        use = method, torch.is_grad_enabled()
+        with blaming_user():
+            if use in self._plain:
+                return getattr(self.game, method)(*arguments)
+            with Adapter(self.device, self.dtype) as adapter:
+                result = getattr(self.game, method)(*arguments)
+        result = adapter.place(result)
+        if not adapter.was_needed:  # it costs microseconds an operation
+            self._plain.add(use)
+        return result
+
+    def drift(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """f, (n, d)."""
+        return self.call("drift", t, x, a, b)
+
+    def running_cost(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """c, (n,)."""
+        return self.call("running_cost", t, x, a, b)
+
+    def terminal(self, x: Tensor) -> Tensor:
+        """g, (n,). In a tube it follows from the target and the obstacle at T."""
+        if not self.is_tube:
+            return self.call("terminal_cost", x)
+        lower, upper = self.bounds(torch.full_like(x[:, 0], self.T), x)
+        assert upper is not None
+        return upper if lower is None else torch.maximum(lower, upper)
+
+    def terminal_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """g (n,) and ∇g (n, d), without a graph. Finite at kinks."""
+        with torch.inference_mode(False), torch.enable_grad():
+            x = x.detach().clone().requires_grad_()
+            g = self.terminal(x)
+            if not g.requires_grad:
+                return g, torch.zeros_like(x)
+            return g.detach(), torch.autograd.grad(g.sum(), x, materialize_grads=True)[0]
+
+    def sigma(self, t: Tensor, x: Tensor) -> Tensor:
+        """σ: () for a multiple of the identity, (d, w) if constant, else (n, d, w)."""
+        sigma = self.call("diffusion", t, x)
+        return torch.as_tensor(sigma, dtype=self.dtype, device=self.device)
+
+    def bounds(self, t: Tensor, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """(lower, upper), each (n,) or None: (None, ℓ) reach, (None, h) avoid, (−h, ℓ) both."""
+        target = self.call("target", t, x) if self._reaches else None
+        if not self._avoids:
+            return None, target
+        obstacle = self.call("obstacle", t, x)
+        return (None, obstacle) if target is None else (-obstacle, target)
+
+    def wrap(self, x: Tensor) -> Tensor:
+        """The same states with their angles inside the domain."""
+        if not self.game.periodic:
+            return x
+        lower, upper = self.domain.lower, self.domain.upper
+        return torch.where(self._is_angle, lower + (x - lower) % (upper - lower), x)
+
+    def describe(self, t: Tensor, x: Tensor) -> str:
+        """One point, t () and x (d,), by the names of its states."""
+        named = [f"{n}={v:.4g}" for n, v in zip(self.game.state_names, x.tolist(), strict=True)]
+        return ", ".join([f"t={float(t):.4g}", *named[:8], *(["…"] if self.d > 8 else [])])

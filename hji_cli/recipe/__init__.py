@@ -1,0 +1,16 @@
+"""Every tuned number of a run. It is recorded with the run, and `recipe.*` keys override it."""
+
+from dataclasses import dataclass, field
+
+from hji_cli.recipe.analysis import AnalysisRecipe
+from hji_cli.recipe.grid import GridRecipe
+from hji_cli.recipe.minimax import MinimaxRecipe
+from hji_cli.recipe.pinn import PinnRecipe
+
+
+@dataclass(frozen=True)
+class Recipe:
+    minimax: MinimaxRecipe = field(default_factory=MinimaxRecipe)
+    pinn: PinnRecipe = field(default_factory=PinnRecipe)
+    grid: GridRecipe = field(default_factory=GridRecipe)
+    analysis: AnalysisRecipe = field(default_factory=AnalysisRecipe)

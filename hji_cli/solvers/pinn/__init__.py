@@ -1,0 +1,1 @@
+"""PINN-PI and the direct PINN."""

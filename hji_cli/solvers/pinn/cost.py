@@ -1,0 +1,52 @@
+"""What training costs, in nominal seconds: those of two ordinary cores, or of one large GPU.
+
+Lengths are set from this model and never from a timer, so that a seed repeats its result.
+"""
+
+from dataclasses import dataclass
+
+from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.network import Network
+
+EAGER = 4.0  # how many times slower an uncompiled step is
+GPU_SPEED = 60.0  # on large arrays, over two cores
+
+
+@dataclass(frozen=True)
+class Cost:
+    network: Network
+    d: int
+    numerical: bool  # whether the minimax is a search
+    gpu: bool
+
+    @classmethod
+    def of(cls, equation: Equation, network: Network) -> "Cost":
+        return cls(network, equation.d, equation.numerical, equation.device.type == "cuda")
+
+    def step(self, batch: int, probes: int, compiled: bool) -> float:
+        rows = batch * (2 + probes) * self._row(flops=6, unit=0.65e-9, feature=0.5e-9)
+        rotations = sum(k * i * o * (min(i, 400) + o) for k, i, o in self.network.shapes)
+        seconds = self._time(3e-4, 5e-4, rows + 0.6e-10 * rotations)
+        return seconds if compiled else EAGER * seconds
+
+    def improvement(self, points: int, calls: int) -> float:
+        """Greedy policies at the points, found in so many calls, and their linear equation."""
+        point = self._row(flops=6, unit=3e-9, feature=12e-9) + 6e-8 * self.d
+        point += 5e-7 * len(self.network.kinds)
+        call = 8e-4
+        if self.numerical:
+            point, call = point + 1.5e-5, call + 8e-3
+        return self._time(calls * call, 2 * calls * call, points * point)
+
+    def correction(self, points: int, rows: int) -> float:
+        return self._time(0, 0, points * rows * self._row(flops=4, unit=3.5e-9, feature=9e-9))
+
+    def _row(self, flops: int, unit: float, feature: float) -> float:
+        """One row through every block: `flops` for each weight, seconds for a unit and feature."""
+        features, *hidden, _ = self.network.widths
+        weights = sum(i * o for _, i, o in self.network.shapes)
+        each = flops * weights / 2.2e11 + unit * sum(hidden) + feature * features
+        return len(self.network.kinds) * each
+
+    def _time(self, cpu_overhead: float, gpu_overhead: float, work: float) -> float:
+        return gpu_overhead + work / GPU_SPEED if self.gpu else cpu_overhead + work

@@ -1,0 +1,121 @@
+"""Fit a first network to a game: its scales, its features, its size and its blocks."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from hji_cli.errors import InputError
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.noise import Noise
+from hji_cli.solvers.pinn import samplers
+from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
+from hji_cli.solvers.pinn.network import Network
+from hji_cli.solvers.pinn.neural import CollocationPoints, NetworkSolution
+from hji_cli.solvers.pinn.plan import repays_width
+from hji_cli.solvers.pinn.terminal import has_kink, terminal_curvature
+from hji_cli.solvers.pinn.viscosity import is_smoothing
+from hji_cli.solvers.settings import NetworkSettings, Settings
+
+NEAR = 3.0  # in half-widths of the domain: pilot points further out set no scale
+MANY_STATES = 16  # beyond this a network has too few units to bend each state by itself
+
+
+def design(
+    equation: Equation, settings: Settings, seconds: float | None, generator: torch.Generator
+) -> tuple[Ansatz, Network]:
+    """`seconds` is the wall time allowed, if the run is counted in time."""
+    asked = settings.network
+    blocks, kinds = _blocks(equation, asked)
+    width, depth, waves = _size(equation, max(map(len, blocks)), len(blocks))
+    if len(blocks) == 1 and repays_width(equation, settings, seconds):
+        width = max(width, 48)  # a narrower one stalls at about 3e-4
+    if settings.schedule.effort >= 3:
+        width = 16 * math.ceil(width / 12)
+    waves = (waves and asked.scaled) or bool(equation.game.periodic)
+    if not asked.scaled:
+        scales = Scales([0.0] * equation.d, [1.0] * equation.d, 0.0, 1.0, 1.0)
+        form = AnsatzSpec(asked.terminal, scales, blocks, False, waves)
+    else:
+        scales = _measure(equation, blocks, kinds, generator)
+        form = AnsatzSpec(asked.terminal, scales, blocks, asked.kind != "factored", waves)
+        # Built on a kinked g, v would keep the kink for all time, where no residual can see it.
+        # At a tip a tube is held up by its floor, and it gains much from keeping g as it is.
+        if has_kink(equation, not equation.is_tube, generator):
+            form = replace(form, terminal="soft", reads_g=False)
+    ansatz = Ansatz(equation, form)
+    widths = (ansatz.features, *[asked.width or width] * (asked.depth or depth), 1)
+    return ansatz, Network(widths, "sine" if asked.kind == "sine" else "silu", tuple(kinds))
+
+
+def adopt(equation: Equation, old: NetworkSolution) -> tuple[Ansatz, Network]:
+    """An earlier solution's design, for a warm start."""
+    blocks, kinds = _blocks(equation, old.settings)
+    shares_more = len(set(zip(kinds, old.network.kinds, strict=False))) > len(
+        set(old.network.kinds)
+    )
+    if blocks != old.ansatz.form.blocks or shares_more:
+        raise InputError("train.warm_start needs a game with the same blocks, as alike as before")
+    if equation.game.periodic and not old.ansatz.form.waves:
+        raise InputError("train.warm_start needs a game with the same angles")
+    return Ansatz(equation, old.ansatz.form), old.network
+
+
+def _size(equation: Equation, states: int, blocks: int) -> tuple[int, int, bool]:
+    """The width and depth for blocks of so many states, and whether waves are features."""
+    if states <= 4:
+        return 32, 5, blocks > 1
+    if is_smoothing(equation):
+        return 48, 3 if states > MANY_STATES else 4, False
+    if states <= 8:
+        return 48, 5, False
+    return (80, 4, False) if states <= MANY_STATES else (128, 3, True)
+
+
+def _blocks(equation: Equation, settings: NetworkSettings) -> tuple[list[list[int]], list[int]]:
+    """The states of each block, and the index of the weights that it uses."""
+    if settings.kind != "factored":
+        return [list(range(equation.d))], [0]
+    blocks = equation.game.blocks
+    if not blocks:
+        raise InputError("network=factored needs a game that declares `blocks` of states")
+    seen: dict[Hashable, int] = {}
+    labels = [object() if block.kind is None else block.kind for block in blocks]
+    return [list(b.states) for b in blocks], [seen.setdefault(k, len(seen)) for k in labels]
+
+
+def _measure(
+    equation: Equation, blocks: list[list[int]], kinds: list[int], generator: torch.Generator
+) -> Scales:
+    """Sizes along the paths of the policies that are greedy for v = g."""
+
+    def improve(t: Tensor, x: Tensor) -> CollocationPoints:
+        g, dg = equation.terminal_and_gradient(x)
+        return CollocationPoints(t, x, g, dg, g, dg, *equation.greedy(t, x, dg))
+
+    domain = equation.domain
+    points = samplers.rollout(equation, improve, min(10_000, 1_000_000 // equation.d), generator)
+    # Those policies may fail to hold an unstable game, whose later paths will stay much nearer.
+    distance = ((points.x - domain.centre) / domain.half_width).square().mean(1).sqrt()
+    points = points.rows(distance <= max(NEAR, 1.5 * distance.quantile(0.1).item()))
+    lower, upper = points.x.quantile(points.x.new_tensor([0.02, 0.98]), dim=0)
+    lower, upper = lower.minimum(domain.lower), upper.maximum(domain.upper)
+    for kind in set(kinds):  # blocks that share weights must be scaled alike
+        index = [block for block, k in zip(blocks, kinds, strict=True) if k == kind]
+        lower[index,], upper[index,] = lower[index,].mean(0), upper[index,].mean(0)
+    directions = Noise.of(equation, points.t, points.x).directions(2, generator)
+    curvature = terminal_curvature(equation, points.x, directions)
+    rate = _magnitude(points.c + (points.f * points.dg).sum(1) + curvature)
+    g_mean = points.g.nanmedian().item()
+    g_spread = _magnitude(points.g - g_mean)
+    rate = max(rate, 0.01 * g_spread / equation.T) or 1 / equation.T
+    centre, radius = (upper + lower) / 2, (upper - lower) / 2
+    return Scales(centre.tolist(), radius.tolist(), g_mean, g_spread or rate * equation.T, rate)
+
+
+def _magnitude(values: Tensor) -> float:
+    """A root mean square that a few runaway paths do not set."""
+    size = values.abs().nan_to_num(0.0).double()
+    return size.clamp_max(size.quantile(0.95).item() or torch.inf).square().mean().sqrt().item()

@@ -1,0 +1,191 @@
+"""A value function given by a network."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.noise import Noise
+from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
+from hji_cli.solvers.pinn.coverage import Coverage
+from hji_cli.solvers.pinn.network import Layers, Network
+from hji_cli.solvers.pinn.terminal import terminal_curvature
+from hji_cli.solvers.settings import NetworkSettings
+from hji_cli.solvers.solution import Solution
+
+
+class CollocationPoints(NamedTuple):
+    """Points, and what the greedy policies make of them."""
+
+    t: Tensor  # (n,)
+    x: Tensor  # (n, d)
+    g: Tensor  # (n,)
+    dg: Tensor  # (n, d)
+    v: Tensor  # before a tube's bounds, (n,)
+    p: Tensor  # ∇v, (n, d)
+    f: Tensor  # (n, d)
+    c: Tensor  # (n,)
+
+    def rows(self, index: slice | Tensor) -> "CollocationPoints":
+        return CollocationPoints(*(column[index] for column in self))
+
+
+class NetworkSolution(Solution):
+    def __init__(
+        self,
+        equation: Equation,
+        settings: NetworkSettings,
+        ansatz: Ansatz,
+        network: Network,
+        layers: Layers,
+        find_coverage: Callable[[], Coverage],
+    ):
+        self.equation, self.settings, self.ansatz = equation, settings, ansatz
+        self.network, self.layers = network, layers
+        self._find_coverage = find_coverage
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return self._find_coverage()
+
+    def forward(self, t: Tensor, x: Tensor) -> Tensor:
+        """ṽ before a tube's bounds, (n,), differentiable."""
+        g = self.equation.terminal(x)
+        output = self.network.value(self.layers, self.ansatz.encode(t, x, g))
+        return self.ansatz.value(t, g, output)
+
+    @torch.no_grad()
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        return self._bounded(t, x, self._in_chunks(self.forward, 1, t, x))
+
+    @torch.no_grad()
+    def value_and_gradient(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        v, p = self._value_and_gradient(t, x, *self.equation.terminal_and_gradient(x))
+        return self._bounded(t, x, v), p
+
+    @torch.no_grad()
+    def greedy(
+        self, t: Tensor, x: Tensor, terminal: tuple[Tensor, Tensor] | None = None
+    ) -> CollocationPoints:
+        """Policy improvement at the points. `terminal` is g and ∇g there, if already known."""
+        g, dg = terminal or self.equation.terminal_and_gradient(x)
+        v, p = self._value_and_gradient(t, x, g, dg)
+        return CollocationPoints(t, x, g, dg, v, p, *self.equation.greedy(t, x, p))
+
+    @torch.no_grad()
+    def residual(
+        self,
+        t: Tensor,
+        x: Tensor,
+        probes: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """∂ₜṽ + H + ½Tr(σσᵀD²ṽ), (n,). With `probes`, unbiased from that many directions."""
+        return self.linear_residual(self.greedy(t, x), probes, generator)
+
+    @torch.no_grad()
+    def linear_residual(
+        self,
+        points: CollocationPoints,
+        probes: int | None = None,
+        generator: torch.Generator | None = None,
+        added: Tensor | None = None,
+    ) -> Tensor:
+        """The residual under the points' drift and cost, with `added` noise in each state."""
+
+        def chunk(*columns: Tensor) -> Tensor:
+            part = CollocationPoints(*columns)
+            noise = Noise.of(self.equation, part.t, part.x, added)
+            directions = noise.directions(probes, generator, self.ansatz.colours)
+            curvature = terminal_curvature(self.equation, part.x, directions)
+            return self.apply(*self.linearise(part, directions, curvature))
+
+        return self._in_chunks(chunk, 2 + min(probes or self.equation.d, self.equation.d), *points)
+
+    def linearise(
+        self, points: CollocationPoints, directions: Tensor, curvature: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The features' jet, and (n, 3) coefficients of N, its generator and 1 in the residual.
+
+        Neither depends on the weights. `curvature` is g's, along the `directions` (n, k, d).
+        """
+        t, g = points.t, points.g
+        moves = torch.cat([points.f[:, None], directions], 1)
+        g_jet = torch.cat([g[:, None], (moves * points.dg[:, None]).sum(2)], 1)
+        g_jet[:, 1] += curvature
+        u, du = self.ansatz.gain(t)
+        source = points.c + g_jet[:, 1] if self.ansatz.hard else points.c
+        coefficients = torch.stack([torch.full_like(u, du), u, source], 1)
+        jet = self._in_chunks(self.ansatz.jet, 1, t, points.x, moves, g_jet)
+        return jet, coefficients
+
+    def apply(self, jet: Tensor, coefficients: Tensor) -> Tensor:
+        """The residual, (n,), from what `linearise` gave."""
+        output = self._in_chunks(
+            lambda part: self.network.forward_jet(self.layers, part)[0], jet.shape[2], jet
+        )
+        return (output * coefficients[:, :2]).sum(1) + coefficients[:, 2]
+
+    def covers(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.coverage.contains(self.equation, t, x)
+
+    def covered_region(self, t: float) -> str:
+        return self.coverage.describe(self.equation, t)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "settings": asdict(self.settings),
+            "form": asdict(self.ansatz.form),
+            "widths": list(self.network.widths),
+            "activation": self.network.activation,
+            "kinds": list(self.network.kinds),
+            "layers": [layer.cpu().clone() for layer in self.layers],
+            "coverage": {name: part.cpu() for name, part in vars(self.coverage).items()},
+        }
+
+    @classmethod
+    def from_state(cls, equation: Equation, state: dict[str, Any]) -> "NetworkSolution":
+        like = equation.domain.lower
+        form = AnsatzSpec(**{**state["form"], "scales": Scales(**state["form"]["scales"])})
+        coverage = Coverage(**{name: part.to(like) for name, part in state["coverage"].items()})
+        return cls(
+            equation,
+            NetworkSettings(**state["settings"]),
+            Ansatz(equation, form),
+            Network(tuple(state["widths"]), state["activation"], tuple(state["kinds"])),
+            [layer.to(like) for layer in state["layers"]],
+            lambda: coverage,
+        )
+
+    def _value_and_gradient(
+        self, t: Tensor, x: Tensor, g: Tensor, dg: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        def chunk(t: Tensor, x: Tensor, g: Tensor, dg: Tensor) -> Tensor:
+            features = self.ansatz.encode(t, x, g)
+            output, by_features = self.network.value_and_gradient(self.layers, features)
+            v = self.ansatz.value(t, g, output)
+            return torch.cat([v[:, None], self.ansatz.gradient(t, x, dg, by_features)], 1)
+
+        both = self._in_chunks(chunk, 1, t, x, g, dg)
+        return both[:, 0], both[:, 1:]
+
+    def _bounded(self, t: Tensor, x: Tensor, v: Tensor) -> Tensor:
+        if self.settings.terminal == "hard" and not self.ansatz.hard:  # g has a kink
+            v = v.where(t < self.equation.T, self.equation.terminal(x))
+        lower, upper = self.equation.bounds(t, x)
+        v = v if upper is None else v.minimum(upper)
+        return v if lower is None else v.maximum(lower)
+
+    def _in_chunks(self, function: Callable[..., Tensor], rows: int, *columns: Tensor) -> Tensor:
+        """Bound the memory, and on a CPU stay in its cache, with `rows` of activations a point."""
+        floats = 2**25 if self.equation.device.type == "cuda" else 2**19
+        size = max(1, floats // (rows * len(self.network.kinds) * max(self.network.widths)))
+        n = columns[0].shape[0]
+        if not isinstance(n, int) or n <= size:  # symbolic while a controller is exported
+            return function(*columns)
+        parts = zip(*(column.split(size) for column in columns), strict=True)
+        return torch.cat([function(*part) for part in parts])
