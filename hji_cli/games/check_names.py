@@ -16,6 +16,8 @@ ARGUMENTS = {
     "terminal_cost": "x",
     "target": "tx",
     "obstacle": "tx",
+    "features": "x",
+    "project": "x",
     "minimax": "txp",
 }
 # What other libraries and textbooks call the same things.
@@ -72,7 +74,7 @@ def _is_shadowed(game: Game, method: str) -> bool:
     """A point may be named `target` or `obstacle`, unless that hides a method of the game's."""
     inherited = getattr(type(game), method)
     hides = callable(inherited) and inherited is not getattr(Game, method)
-    return hides or method not in ("target", "obstacle")
+    return hides or method not in ("target", "obstacle", "features", "project")
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -38,6 +38,13 @@ class MethodCheck:
         self._check_rows(inputs, values)
         if self.method == "minimax":
             return []
+        if self.method == "project":
+            again = self._call(inputs | {"x": values})
+            remedy = ": return the nearest state that can occur"
+            moved = _differ(again, values, 1e-3)
+            moved[:_SPECIAL] = False  # the nearest state to a centre may not exist
+            self._refuse_at(inputs, moved, "moves its own result again", remedy)
+            return self._notes()
         self._check_periods()
         if self.method != "diffusion":
             self._check_gradients(inputs)
@@ -54,8 +61,11 @@ class MethodCheck:
                 self._refuse("must return a pair (a, b); with one player, b is p[:, :0]")
             a, b = result
             return torch.cat([self._shaped(a, n, model.m), self._shaped(b, n, model.k)], 1)
-        if self.method == "drift":
+        if self.method in ("drift", "project"):
             return self._shaped(result, n, model.d)
+        if self.method == "features":
+            is_matrix = isinstance(result, Tensor) and result.ndim == 2
+            return self._shaped(result, n, max(result.shape[1], 1) if is_matrix else 1)
         return self._shaped(result, n)[:, None]
 
     def _shaped(self, result: Any, n: int, *columns: int) -> Tensor:
@@ -187,6 +197,9 @@ class MethodCheck:
         x[:_SPECIAL] = torch.where(x[:_SPECIAL] > domain.centre, domain.upper, domain.lower)
         x[0:2], x[2:4] = domain.centre, (0 * domain.centre).clamp(domain.lower, domain.upper)
         x[4], x[5] = domain.lower, domain.upper
+        if self.model.has_projection and self.method != "minimax":
+            # The centre may be no state at all, as with a zero quaternion.
+            x[:4] = x[:4].lerp(self.inputs["x"][:4], 1e-3)
         t[:_SPECIAL:2], t[1:_SPECIAL:2], inputs["p"][0] = 0, self.model.T, 0
         return inputs
 

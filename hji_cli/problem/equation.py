@@ -8,6 +8,7 @@ from torch import Tensor
 from hji_cli.problem.game import Game, defines
 from hji_cli.problem.minimax.automatic import Minimax
 from hji_cli.problem.model import Model
+from hji_cli.recipe.minimax import MinimaxRecipe
 
 
 class Equation(Model):
@@ -18,9 +19,14 @@ class Equation(Model):
 
     @torch.inference_mode(False)  # the minimax differentiates through the game's tensors
     def __init__(
-        self, game: Game, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
+        self,
+        game: Game,
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+        recipe: MinimaxRecipe = MinimaxRecipe(),  # noqa: B008 (it is frozen)
     ):
         super().__init__(game, device, dtype)
+        self.recipe = recipe
         self._original, self._has_closed_form = game, defines(game, "minimax")
         self.numerical = not self._has_closed_form and self.automatic.plan.is_numerical
 

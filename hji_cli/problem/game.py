@@ -120,6 +120,14 @@ class Game:
         """h, (n,), negative in the set to avoid. It makes the game a tube, without costs."""
         raise NotImplementedError
 
+    def features(self, x: Tensor) -> Tensor:
+        """Optional inputs for the network beside the states, (n, F), such as relative positions."""
+        raise NotImplementedError
+
+    def project(self, x: Tensor) -> Tensor:
+        """Optional: the nearest states that can occur, (n, d), such as with a unit quaternion."""
+        raise NotImplementedError
+
     def minimax(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
         """Optional closed form of the optimal actions (a, b) at the gradient p (n, d)."""
         raise NotImplementedError

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hji_cli.problem.blame import blaming_user
 from hji_cli.problem.game import Game, defines
+from hji_cli.problem.objective import Bounds, Objective
 from hji_cli.problem.placement import Adapter, placed
 
 
@@ -21,9 +22,10 @@ class Model:
         self.game = placed(game, self.device, dtype)
         self.domain, self.d, self.T = self.game.domain, game.domain.dim, game.horizon
         self.m, self.k = game.control.dim, game.disturbance.dim
-        self._reaches, self._avoids = defines(game, "target"), defines(game, "obstacle")
-        self.is_tube = self._reaches or self._avoids
-        self.control_minimises = self._reaches or not self._avoids  # False in an avoid tube
+        self.objective = Objective(game, self.call)
+        self.is_tube = self.objective.is_tube
+        self.control_minimises = self.objective.control_minimises
+        self.has_features, self.has_projection = defines(game, "features"), defines(game, "project")
         self._is_angle = torch.zeros(self.d, dtype=torch.bool, device=self.device)
         self._is_angle[game.periodic] = True
         self._plain: set[tuple[str, bool]] = set()
@@ -51,11 +53,7 @@ class Model:
 
     def terminal(self, x: Tensor) -> Tensor:
         """g, (n,). In a tube it follows from the target and the obstacle at T."""
-        if not self.is_tube:
-            return self.call("terminal_cost", x)
-        lower, upper = self.bounds(torch.full_like(x[:, 0], self.T), x)
-        assert upper is not None
-        return upper if lower is None else torch.maximum(lower, upper)
+        return self.objective.terminal(x)
 
     def terminal_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """g (n,) and ∇g (n, d), without a graph. Finite at kinks."""
@@ -71,13 +69,23 @@ class Model:
         sigma = self.call("diffusion", t, x)
         return torch.as_tensor(sigma, dtype=self.dtype, device=self.device)
 
-    def bounds(self, t: Tensor, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        """(lower, upper), each (n,) or None: (None, ℓ) reach, (None, h) avoid, (−h, ℓ) both."""
-        target = self.call("target", t, x) if self._reaches else None
-        if not self._avoids:
-            return None, target
-        obstacle = self.call("obstacle", t, x)
-        return (None, obstacle) if target is None else (-obstacle, target)
+    def bounds(self, t: Tensor, x: Tensor) -> Bounds:
+        """What the objective lets the value be."""
+        return self.objective.bounds(t, x)
+
+    def features(self, x: Tensor) -> Tensor | None:
+        """The game's further inputs for a network, (n, F), if it has any."""
+        return self.call("features", x) if self.has_features else None
+
+    def project(self, x: Tensor) -> Tensor:
+        """The nearest states that can occur: angles wrapped, then the game's own `project`."""
+        x = self.wrap(x)
+        return self.call("project", x) if self.has_projection else x
+
+    def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:
+        """n states, uniform in the domain and then projected, (n, d)."""
+        x = self.domain.sample(n, generator)
+        return self.project(x) if self.has_projection else x
 
     def wrap(self, x: Tensor) -> Tensor:
         """The same states with their angles inside the domain."""

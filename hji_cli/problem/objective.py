@@ -1,0 +1,64 @@
+"""When play stops, what it pays, and how that bounds the value."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hji_cli.problem.game import Game, defines
+
+
+class Bounds(NamedTuple):
+    """lower ≤ v ≤ upper at n points. Each is (n,), or None if the game has no such bound."""
+
+    lower: Tensor | None
+    upper: Tensor | None
+
+    def clip(self, v: Tensor) -> Tensor:
+        """max(min(v, upper), lower): where the two cross, the obstacle wins."""
+        v = v if self.upper is None else torch.minimum(v, self.upper)
+        return v if self.lower is None else torch.maximum(v, self.lower)
+
+
+class Objective:
+    """A sum of costs, or a tube's extreme along the path. Shapes: t (n,), x (n, d).
+
+    `call(method, *arguments)` runs one of the game's methods.
+    """
+
+    def __init__(self, game: Game, call: Callable[..., Tensor]):
+        self._call, self._horizon = call, game.horizon
+        self.reaches, self.avoids = defines(game, "target"), defines(game, "obstacle")
+        self.is_tube = self.reaches or self.avoids
+        self.has_running_cost = defines(game, "running_cost")
+        self.control_minimises = self.reaches or not self.avoids  # False in an avoid tube
+
+    @property
+    def kind(self) -> str:
+        """One of "cost", "reach", "avoid" and "reach-avoid"."""
+        return "-".join(["reach"] * self.reaches + ["avoid"] * self.avoids) or "cost"
+
+    def terminal(self, x: Tensor) -> Tensor:
+        """g, (n,). In a tube it follows from the target and the obstacle at T."""
+        if not self.is_tube:
+            return self._call("terminal_cost", x)
+        lower, upper = self.bounds(torch.full_like(x[:, 0], self._horizon), x)
+        assert upper is not None
+        return upper if lower is None else torch.maximum(lower, upper)
+
+    def bounds(self, t: Tensor, x: Tensor) -> Bounds:
+        """(None, ℓ) to reach, (None, h) to avoid, (−h, ℓ) for both, and none with costs."""
+        target = self._call("target", t, x) if self.reaches else None
+        if not self.avoids:
+            return Bounds(None, target)
+        obstacle = self._call("obstacle", t, x)
+        return Bounds(None, obstacle) if target is None else Bounds(-obstacle, target)
+
+    def wins(self, payoff: Tensor) -> Tensor:
+        """Whether the control succeeds in a tube, given a path's payoff or the value."""
+        return payoff <= 0 if self.control_minimises else payoff > 0
+
+    def lead(self, payoff: Tensor) -> Tensor:
+        """The payoff or the value, signed so that more is better for the control."""
+        return -payoff if self.control_minimises else payoff
