@@ -2,6 +2,6 @@
 
 from hji_cli.solvers.grid.limits import check_grid
 from hji_cli.solvers.grid.solution import GridSolution
-from hji_cli.solvers.grid.solve import solve_grid
+from hji_cli.solvers.grid.solver import GridSolver, solve_grid
 
-__all__ = ["GridSolution", "check_grid", "solve_grid"]
+__all__ = ["GridSolution", "GridSolver", "check_grid", "solve_grid"]

@@ -16,11 +16,11 @@ Rate = Callable[[float, Tensor, list[Tensor] | None], Tensor]
 
 
 def march(
-    scheme: Scheme, rate: Rate, v: Tensor, times: Tensor, on_step: Callable[[float], None]
-) -> Iterator[Tensor]:
-    """v at each of `times`, from the last to the first.
+    scheme: Scheme, rate: Rate, v: Tensor, times: Tensor, kept: Callable[[Tensor], None]
+) -> Iterator[float]:
+    """Hand `kept` v at each of `times`, from the last to the first.
 
-    `on_step` is told each step's length over the longest that could have been taken.
+    Yields each step's length over the longest that could have been taken.
     """
     *stops, t = times.tolist()
     slowest = min(scheme.mesh.shape) / t  # where nothing moves fast, time is refined with space
@@ -40,7 +40,7 @@ def march(
             )
         return slope, max(stiffness / SAFETY, slowest)
 
-    yield v
+    kept(v)
     for stop in reversed(stops):
         while t > stop:
             first, frequency = measured(t, v)
@@ -61,5 +61,5 @@ def march(
             u = scheme.bound(t - dt / 2, second.mul_(dt).add_(u).lerp_(v, 3 / 4))
             v = scheme.bound(end, rate(t - dt / 2, u, None).mul_(dt).add_(u).lerp_(v, 1 / 3))
             t = end
-            on_step(dt * frequency)
-        yield v
+            yield dt * frequency
+        kept(v)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hji_cli.paths import euler_step
+from hji_cli.paths import brownian, even_times, rollout
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.mesh import Margin
 from hji_cli.solvers.grid.scheme import covariance
+from hji_cli.solvers.solution import Decision
 
 PATHS = 2048
 THINNEST = 0.25  # margin, where no path leaves: room for the stencils
@@ -17,7 +18,7 @@ WEAKEST_NOISE = 5e-4  # ½σ² over the speed, in y, below which kinks stay shar
 
 
 @dataclass
-class Survey:
+class Excursions:
     """What the paths did. Rows of two are the lower and the upper side."""
 
     reach: Tensor  # (steps + 1, 2, d): the box of states visited by each time
@@ -34,7 +35,7 @@ class Survey:
         return Margin(room * self.excursion + THINNEST, (0.8 * self.usual).clamp(min=0.2))
 
 
-def survey_paths(equation: Equation, field: Field, march_steps: int) -> Survey:
+def survey_paths(equation: Equation, field: Field, march_steps: int) -> Excursions:
     """Paths under the field's greedy policies, from all over the domain and its faces."""
     frame, domain = field.mesh.frame, equation.domain
     steps = min(max(march_steps // 2, 32), 96)
@@ -48,18 +49,22 @@ def survey_paths(equation: Equation, field: Field, march_steps: int) -> Survey:
     slack = 1e-3 * field.values[-1].std()
     moving = torch.ones_like(start, dtype=torch.bool)
     visited, speeds, noises = [x], [], []
-    for step in range(steps):
-        t = torch.full_like(x[:, 0], step * equation.T / steps)
-        value, p = field(t, x)
-        f = equation.greedy(t, x, p)[0]
-        started = start <= step
+
+    def policy(t: Tensor, x: Tensor) -> Decision:
+        v, p = field(t, x)
+        return Decision(v, p, *equation.policy(t, x, p))
+
+    times = even_times(torch.zeros_like(x[:, 0]), equation.T, steps)
+    for step in rollout(equation, policy, times, x, brownian(equation, generator)):
+        t, x, value, ahead = step.t, step.x, step.choice.v, step.end
+        f = equation.drift(t, x, step.choice.a, step.choice.b)
+        started = start <= step.index
         lower, upper = equation.bounds(t, x)
         for sign, bound in ((-1, lower), (1, upper)):  # a tube's path ends on its bounds
             if bound is not None:
                 moving &= ~started | (sign * (bound - value) > slack)
-        ahead = euler_step(equation, t, x, f, equation.T / steps, generator)
         moving &= (frame.coordinates(ahead).abs() < farthest).all(1)
-        x = torch.where((moving & started)[:, None], ahead, x)
+        step.end = x = torch.where((moving & started)[:, None], ahead, x)
         visited.append(x)
         speeds.append((f @ frame.matrix.to(f).T).abs().mean(0))
         noises.append(_own_noise(covariance(equation.sigma(t, x).double(), frame.matrix)))
@@ -69,7 +74,7 @@ def survey_paths(equation: Equation, field: Field, march_steps: int) -> Survey:
     usual = beyond.sum(1) / (beyond > 1e-6).sum(1).clamp(min=1)
     reach = torch.stack([paths.amin(1).cummin(0)[0], paths.amax(1).cummax(0)[0]], 1)
     sharp = torch.stack(noises).amin(0) <= WEAKEST_NOISE * torch.stack(speeds).mean(0) + 1e-99
-    return Survey(reach, beyond.amax(1), usual, sharp.tolist())
+    return Excursions(reach, beyond.amax(1), usual, sharp.tolist())
 
 
 def _own_noise(covariance: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Algorithm 1: exact policy iteration, with each linear equation solved on the grid."""
 
-from collections.abc import Callable
+from collections.abc import Generator
 
 import torch
 from torch import Tensor
@@ -10,8 +10,8 @@ from hji_cli.solvers.grid.scheme import Scheme
 
 
 def iterate_policies(
-    scheme: Scheme, times: Tensor, iterations: int, on_step: Callable[[float], None]
-) -> tuple[Tensor, list[dict[str, float]]]:
+    scheme: Scheme, times: Tensor, iterations: int
+) -> Generator[float, None, tuple[Tensor, list[dict[str, float]]]]:
     """The last iterate (times, *shape), and a row for each with its `error` and `value_change`.
 
     vₙ solves the linear equation under the policies that are greedy for vₙ₋₁, with v₀ = g. It
@@ -30,13 +30,17 @@ def iterate_policies(
     def norms(stack: Tensor) -> Tensor:
         return (stack.square().flatten(1) @ weights).sqrt()
 
-    kept, errors, changes = [], [], []
+    kept, errors, changes, sizes = [], [], [], []
     first = scheme.terminal.expand(iterations + 1, *scheme.terminal.shape)
-    for stack in march(scheme, rate, first, times, on_step):
+
+    def keep(stack: Tensor) -> None:
         kept.append(stack[-2].clone())
         errors.append(norms(stack[:-1] - stack[-1]))
         changes.append(norms(stack[:-1].diff(dim=0, prepend=scheme.terminal[None])))
-    size = norms(stack[-1:]).clamp(min=1e-30)
+        sizes.append(norms(stack[-1:]))
+
+    yield from march(scheme, rate, first, times, keep)
+    size = sizes[-1].clamp(min=1e-30)
     error, change = ((torch.stack(rows).amax(0) / size).tolist() for rows in (errors, changes))
     history = [
         {"iteration": n + 1, "error": error[n], "value_change": change[n]}

@@ -1,5 +1,6 @@
 """The value on a grid, as a `Solution`."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid.field import Field
-from hji_cli.solvers.solution import Solution
+from hji_cli.solvers.solution import Convergence, Solution
 
 
 @dataclass
@@ -18,6 +19,7 @@ class GridSolution(Solution):
     estimated_error: float  # relative L2 over the domain at t = 0
     steps: int  # in time, on the finest mesh
     history: list[dict[str, float]]  # of Algorithm 1, if it was asked for
+    convergence: Convergence = dataclasses.field()
 
     @property
     def description(self) -> str:
@@ -59,12 +61,14 @@ class GridSolution(Solution):
             "estimated_error": self.estimated_error,
             "steps": self.steps,
             "history": self.history,
+            "errors": list(map(list, self.convergence.errors.items())),
+            "unresolved": list(self.convergence.unresolved),
         }
 
     @classmethod
     def from_state(cls, equation: Equation, state: dict[str, Any]) -> "GridSolution":
         field = Field.from_state(state["field"], equation.device, equation.dtype)
         reach = state["reach"].to(equation.device, equation.dtype)
-        return cls(
-            equation, field, reach, state["estimated_error"], state["steps"], state["history"]
-        )
+        convergence = Convergence(dict(state["errors"]), tuple(state["unresolved"]))
+        error, steps, history = state["estimated_error"], state["steps"], state["history"]
+        return cls(equation, field, reach, error, steps, history, convergence)

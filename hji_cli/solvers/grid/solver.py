@@ -2,26 +2,30 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.budget import Budget
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.frame import choose_frame
 from hji_cli.solvers.grid.limits import check_grid, memory_share, require_memory, snapshots
 from hji_cli.solvers.grid.march import march
-from hji_cli.solvers.grid.margin import THINNEST, Survey, survey_paths
+from hji_cli.solvers.grid.margin import THINNEST, Excursions, survey_paths
 from hji_cli.solvers.grid.mesh import FEWEST_NODES, Margin, Mesh, build_mesh
 from hji_cli.solvers.grid.policy_iteration import iterate_policies
 from hji_cli.solvers.grid.richardson import estimate_error
 from hji_cli.solvers.grid.scheme import Scheme
 from hji_cli.solvers.grid.solution import GridSolution
 from hji_cli.solvers.grid.symmetry import find_mirrors
-from hji_cli.solvers.settings import GridSettings
+from hji_cli.solvers.settings import GridSettings, Settings
+from hji_cli.solvers.solution import Convergence, Solution
+from hji_cli.solvers.solver import Progress, Solver
 
 COARSEST = {1: 24, 2: 24, 3: 16}  # nodes across the domain, by the number of states
 WORK = 6e7  # nodes times steps at effort 1: some 20 seconds of one core
@@ -52,21 +56,73 @@ def solve_grid(
     seconds: float | None = None,
 ) -> GridSolution:
     """`progress` is told the fraction done. With `seconds`, time too limits the refining."""
-    check_grid(equation, settings)
-    with torch.no_grad():
-        return _Solver(equation, settings, progress, seconds).solve()
+    solver = GridSolver(equation, Settings("grid", grid=settings))
+    for report in solver.run(Budget(seconds)):
+        if progress:
+            progress(report.fraction)
+    assert solver.solution is not None
+    return solver.solution
 
 
-class _Solver:
+class GridSolver(Solver):
     def __init__(
         self,
         equation: Equation,
-        settings: GridSettings,
-        progress: Callable[[float], None] | None,
-        seconds: float | None,
+        settings: Settings,
+        warm_start: Solution | None = None,
+        seconds: float | None = None,
     ):
-        self.equation, self.settings, self.progress = equation, settings, progress
-        self.deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        if warm_start is not None:
+            raise InputError("`warm_start` is for networks: a grid starts from the terminal cost")
+        check_grid(equation, settings.grid)
+        self.equation, self.settings = equation, settings.grid
+        self._solution: GridSolution | None = None
+        self.steps, self.rounds, self.finished = 0, 1, False
+
+    @property
+    def solution(self) -> GridSolution | None:
+        return self._solution
+
+    @torch.no_grad()
+    def run(self, budget: Budget | None = None) -> Iterator[Progress]:
+        if not self.finished:
+            self.deadline = time.monotonic() + (budget or Budget()).left
+            self._start()
+            self._solution = yield from self._solve()
+            self.finished = True
+            yield Progress(self.steps, 1.0, {"iteration": self.rounds, "step": self.steps})
+
+    def extend(self, factor: float) -> None:
+        old = self.settings
+        self.settings = replace(old, effort=old.effort * factor, tolerance=old.tolerance / factor)
+        self.rounds, self.finished = self.rounds + 1, False
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "effort": self.settings.effort,
+            "tolerance": self.settings.tolerance,
+            "steps": self.steps,
+            "rounds": self.rounds,
+            "finished": self.finished,
+        }
+
+    @classmethod
+    def from_state(
+        cls,
+        equation: Equation,
+        settings: Settings,
+        state: dict[str, Any],
+        solution: dict[str, Any] | None,
+    ) -> Self:
+        self = cls(equation, settings)
+        self.settings = replace(self.settings, effort=state["effort"], tolerance=state["tolerance"])
+        self.steps, self.rounds, self.finished = state["steps"], state["rounds"], state["finished"]
+        if solution is not None:
+            self._solution = GridSolution.from_state(equation, solution)
+        return self
+
+    def _start(self) -> None:
+        equation, settings = self.equation, self.settings
         self.frame, self.axes = choose_frame(equation)
         self.sharp = [True] * equation.d  # until the paths have shown how strong the noise is
         self.spent, self.expected = 0.0, WORK * settings.effort
@@ -76,9 +132,9 @@ class _Solver:
         thinnest = self.frame.matrix.new_full((2, equation.d), THINNEST)
         self._set_margin(Margin(thinnest, thinnest.clone()))
 
-    def solve(self) -> GridSolution:
+    def _solve(self) -> Generator[Progress, None, GridSolution]:
         coarsest = min(COARSEST[self.equation.d], self.settings.nodes or math.inf)
-        pilot, survey = self._settle(self._level(coarsest))
+        pilot, survey = yield from self._settle((yield from self._level(coarsest)))
         self.sharp = survey.sharp
         self._set_margin(survey.margin(1.3))
         if self.settings.nodes:
@@ -86,23 +142,25 @@ class _Solver:
             require_memory(self.equation, self.settings, math.prod(self._mesh(nodes).shape))
             growth = (nodes / pilot.across) ** (self.equation.d + 1)
             self.expected = self.spent + 1.5 * pilot.work * growth * self._repeats
-            levels = [
-                self._level(n) for n in (nodes / 2.25, nodes / 1.5, nodes) if n >= FEWEST_NODES
-            ]
+            levels = []
+            for n in (nodes / 2.25, nodes / 1.5, nodes):
+                if n >= FEWEST_NODES:
+                    levels.append((yield from self._level(n)))
         else:
-            levels = self._refine(pilot)
-        fine, survey = self._settle(levels[-1])  # finer policies may lead elsewhere
+            levels = yield from self._refine(pilot)
+        fine, survey = yield from self._settle(levels[-1])  # finer policies may lead elsewhere
         error = self._error([*levels[:-1], fine])[0]
         if self.settings.iterations:
-            fine = self._level(fine.across, self.settings.iterations)
+            fine = yield from self._level(fine.across, self.settings.iterations)
             error = math.hypot(error, fine.history[-1]["error"])
-        if self.progress:
-            self.progress(1.0)
+        convergence = Convergence({0.0: error * float(fine.probes.square().mean().sqrt())})
         room = THINNEST / 4 * self.equation.domain.half_width
         reach = survey.reach + torch.stack([-room, room])
-        return GridSolution(self.equation, fine.field, reach, error, fine.steps, fine.history)
+        return GridSolution(
+            self.equation, fine.field, reach, error, fine.steps, fine.history, convergence
+        )
 
-    def _settle(self, level: Level) -> tuple[Level, Survey]:
+    def _settle(self, level: Level) -> Generator[Progress, None, tuple[Level, Excursions]]:
         """Widen the margin and solve again, until the level's own paths keep clear of the edge."""
         for _ in range(MARGIN_ROUNDS):
             survey = survey_paths(self.equation, level.field, level.steps)
@@ -110,7 +168,7 @@ class _Solver:
                 return level, survey
             wider, self.sharp = survey.margin(1.5), survey.sharp
             self._set_margin(replace(wider, width=wider.width.maximum(self.margin.width)))
-            level = self._level(level.across)
+            level = yield from self._level(level.across)
         raise InputError(
             "the optimal paths leave every grid around the domain: they explode before the "
             "horizon, so shorten it or bound the drift"
@@ -126,13 +184,13 @@ class _Solver:
             sides[:, flipped] = sides[:, flipped].amax(0)
         self.margin = margin
 
-    def _refine(self, pilot: Level) -> list[Level]:
+    def _refine(self, pilot: Level) -> Generator[Progress, None, list[Level]]:
         """Ever finer levels, in even ratios up to the finest that is needed or affordable."""
         d, tolerance = self.equation.d, self.settings.tolerance
-        levels = [self._level(pilot.across)]
+        levels = [(yield from self._level(pilot.across))]
         ratio = min(max(self._affordable(levels[0], d + 2), LEAST_RATIO), 1.5)
         while True:
-            levels = [*levels[-2:], self._level(levels[-1].across * ratio)]
+            levels = [*levels[-2:], (yield from self._level(levels[-1].across * ratio))]
             error, order = self._error(levels)
             # Steps grow as the nodes across, or as their square where noise sets the step.
             growth = math.log(levels[-1].least_steps / levels[-2].least_steps, ratio)
@@ -163,7 +221,7 @@ class _Solver:
     def _mesh(self, across: float) -> Mesh:
         return build_mesh(self.frame, self.axes, self.margin, across)
 
-    def _level(self, across: float, iterations: int = 0) -> Level:
+    def _level(self, across: float, iterations: int = 0) -> Generator[Progress, None, Level]:
         equation, began, mesh = self.equation, time.monotonic(), self._mesh(across)
         nodes = math.prod(mesh.shape)
         steps: list[float] = []
@@ -174,20 +232,25 @@ class _Solver:
         cost = (nodes + OVERHEAD) * (1 + sum(self.sharp) / 3) * (1 + 1.3 * iterations)
         cost *= NUMERICAL_MINIMAX if equation.numerical else 1
 
-        def on_step(share: float) -> None:
-            steps.append(share)
-            self.spent += cost
-            if self.progress:
-                self.progress(min(self.spent / self.expected, 0.99))
-
         def rate(t: float, v: Tensor, stiffness: list[Tensor] | None) -> Tensor:
             return scheme.rate(t, v, None, stiffness)
 
         history: list[dict[str, float]] = []
-        if iterations:
-            values, history = iterate_policies(scheme, times, iterations, on_step)
-        else:
-            values = torch.stack(list(march(scheme, rate, scheme.terminal, times, on_step))[::-1])
+        snaps: list[Tensor] = []
+
+        def marching() -> Iterator[float]:
+            if iterations:
+                values, rows = yield from iterate_policies(scheme, times, iterations)
+                snaps.extend(values.flip(0))
+                history.extend(rows)
+            else:
+                yield from march(scheme, rate, scheme.terminal, times, snaps.append)
+
+        for share in marching():
+            steps.append(share)
+            self.spent, self.steps = self.spent + cost, self.steps + 1
+            yield Progress(self.steps, min(self.spent / self.expected, 0.99))
+        values = torch.stack(snaps[::-1])
         field, seconds = Field(mesh, times, values), time.monotonic() - began
         start = Field(mesh, times[:4], values[:4])  # a far smaller spline
         probes = start(torch.zeros_like(self.points[:, 0]), self.points)[0].double()
