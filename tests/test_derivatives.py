@@ -10,8 +10,8 @@ from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.noise import Noise
-from hji_cli.solvers.pinn.collocation import Pool, residual_and_slopes
-from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.collocation import Pool
+from hji_cli.solvers.pinn.step import Step, residual_and_slopes
 from hji_cli.solvers.pinn.training import Training
 from hji_cli.solvers.settings import NetworkSettings, Settings
 

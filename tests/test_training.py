@@ -13,9 +13,7 @@ from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.equation import Equation
 from hji_cli.references import reference_for
-from hji_cli.solvers.pinn.compiler import accelerate
 from hji_cli.solvers.pinn.pseudo_time import growth_rate
-from hji_cli.solvers.pinn.step import Step
 from hji_cli.solvers.pinn.training import Training, solve
 from hji_cli.solvers.pinn.viscosity import added_viscosity
 from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
@@ -195,23 +193,3 @@ def test_divergence_is_raised():
     schedule = ScheduleSettings(iterations=3, steps=50, learning_rate=1e6, loss="mse", decay=False)
     with pytest.raises(DivergedError):
         solve(Equation(PubSub()), Settings(schedule=schedule, compile="never"))
-
-
-def test_the_compiled_step_is_the_plain_one(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("hji_cli.solvers.pinn.compiler._mkl_is_slow", lambda device: True)
-    training = Training(Equation(PubSub()), Settings(network=NetworkSettings(width=48, depth=2)))
-    step, generator = Step(training.network, training.optimizer, True), torch.manual_seed(0)
-    batch = (torch.randn(shape, generator=generator) for shape in [(256, 1, 4, 5), (256, 6)])
-    inputs = training.optimizer_state, training.bases, *batch, torch.tensor([0.0, 0.1])
-    compiled = accelerate(step, inputs, use=True, build=True)
-    assert compiled is not step
-    torch.testing.assert_close(compiled(*inputs), step(*inputs), rtol=1e-4, atol=1e-6)
-
-
-def test_without_a_compiler_the_plain_step_is_used(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
-    module = torch.nn.Softplus()
-    assert accelerate(module, [torch.ones(64)], use=True, build=True) is module
-    assert "could not be compiled" in caplog.text

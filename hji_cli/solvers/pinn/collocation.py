@@ -1,13 +1,12 @@
 """The linear equation of one policy iteration, as tensors that no longer mention the game."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from hji_cli.problem.noise import Noise
 from hji_cli.solvers.pinn.neural import CollocationPoints, NetworkSolution
+from hji_cli.solvers.pinn.step import System
 from hji_cli.solvers.pinn.terminal import terminal_curvature
 
 TERMINAL_EVERY = 8  # under the soft condition, one point in this many is moved to t = T
@@ -17,25 +16,6 @@ UNBOUNDED = 1e30
 # A tube's gap to its bound counts over this share of the horizon. The gap caps the residual, so
 # a longer time would let v drop below the solution almost for free.
 GAP_TIME = 0.007
-
-
-class System(NamedTuple):
-    """At each point, the residual max(min(αN + β·generator(N) + γ, upper − κN), lower − κN)."""
-
-    jet: Tensor  # of the features, (n, blocks, 2 + k, F)
-    coefficients: Tensor  # α, β, γ, κ, lower, upper, each times the point's weight: (n, 6)
-
-    def rows(self, index: slice) -> "System":
-        return System(self.jet[index], self.coefficients[index])
-
-
-def residual_and_slopes(output: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-    """The residual (n,) of the network's output (n, 2), and its derivative by that (n, 2)."""
-    alpha, beta, gamma, kappa, lower, upper = coefficients.unbind(1)
-    free = alpha * output[:, 0] + beta * output[:, 1] + gamma
-    residual = free.minimum(upper - kappa * output[:, 0]).maximum(lower - kappa * output[:, 0])
-    is_free = residual == free
-    return residual, torch.stack([alpha.where(is_free, -kappa), beta * is_free], 1)
 
 
 class Pool:

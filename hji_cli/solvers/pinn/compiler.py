@@ -19,7 +19,7 @@ Function = Callable[..., Sequence[Tensor]]
 log = logging.getLogger(__name__)
 
 # The compiled step is made of these modules.
-SOURCES = ("collocation.py", "compiler.py", "network.py", "soap.py", "step.py")
+SOURCES = ("compiler.py", "network.py", "soap.py", "step.py")
 IMAGES = 16  # with fewer in a batch, torch keeps a 1×1 convolution from oneDNN
 
 

@@ -1,11 +1,31 @@
 """One gradient step on the linear equation, as a pure function of tensors."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from hji_cli.solvers.pinn.collocation import residual_and_slopes
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.soap import Soap
+
+
+class System(NamedTuple):
+    """At each point, the residual max(min(αN + β·generator(N) + γ, upper − κN), lower − κN)."""
+
+    jet: Tensor  # of the features, (n, blocks, 2 + k, F)
+    coefficients: Tensor  # α, β, γ, κ, lower, upper, each times the point's weight: (n, 6)
+
+    def rows(self, index: slice) -> "System":
+        return System(self.jet[index], self.coefficients[index])
+
+
+def residual_and_slopes(output: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+    """The residual (n,) of the network's output (n, 2), and its derivative by that (n, 2)."""
+    alpha, beta, gamma, kappa, lower, upper = coefficients.unbind(1)
+    free = alpha * output[:, 0] + beta * output[:, 1] + gamma
+    residual = free.minimum(upper - kappa * output[:, 0]).maximum(lower - kappa * output[:, 0])
+    is_free = residual == free
+    return residual, torch.stack([alpha.where(is_free, -kappa), beta * is_free], 1)
 
 
 class Step(torch.nn.Module):

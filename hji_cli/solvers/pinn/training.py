@@ -16,7 +16,7 @@ from hji_cli.solvers.budget import Budget
 from hji_cli.solvers.pinn import samplers
 from hji_cli.solvers.pinn.ansatz import Ansatz
 from hji_cli.solvers.pinn.clock import Clock
-from hji_cli.solvers.pinn.collocation import Pool, System, residual_and_slopes
+from hji_cli.solvers.pinn.collocation import Pool
 from hji_cli.solvers.pinn.compiler import Function, accelerate
 from hji_cli.solvers.pinn.cost import Cost
 from hji_cli.solvers.pinn.coverage import Coverage
@@ -26,7 +26,7 @@ from hji_cli.solvers.pinn.neural import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.plan import WORTH_COMPILING, Plan, make_plan
 from hji_cli.solvers.pinn.pseudo_time import relaxation
 from hji_cli.solvers.pinn.soap import Soap
-from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.step import Step, System, residual_and_slopes
 from hji_cli.solvers.pinn.viscosity import added_viscosity
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solver import Progress, Solver
