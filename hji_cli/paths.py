@@ -22,6 +22,7 @@ class Actions(Protocol):
 
 
 Choice = TypeVar("Choice", bound=Actions)
+Level = Callable[[Tensor, Tensor], Tensor]  # (t, x) -> (n,), negative inside a set
 
 
 @dataclass
@@ -45,6 +46,19 @@ class Step(Generic[Choice]):
         at = self.t + self.dt / 2, self.middle, self.held.a, self.held.b
         return self.equation.running_cost(*at) * self.dt
 
+    def crossing_chance(self, level: Level) -> Tensor:
+        """The probability that `level` ≤ 0 at some time in the step, given its two ends, (n,)."""
+        before, after = level(self.t, self.x), level(self.t + self.dt, self.end)
+        return self._bridge(before, after, gradient(level, self.t + self.dt / 2, self.middle))
+
+    def _bridge(self, before: Tensor, after: Tensor, normal: Tensor) -> Tensor:
+        """The chance that a Brownian bridge between two levels meets 0; `normal` is ∇level."""
+        sigma = self.equation.sigma(self.t, self.x)
+        across = (normal[:, None] @ sigma)[:, 0] if sigma.ndim else normal * sigma
+        variance = across.square().sum(1) * self.dt
+        chance = torch.exp(-2 * before * after / variance).nan_to_num(0.0)
+        return chance.where((before > 0) & (after > 0), 1.0)
+
 
 def rollout(
     equation: Equation,
@@ -64,7 +78,8 @@ def rollout(
         shock = torch.zeros_like(x) if noise is None else noise(t, x, choice) * span.sqrt()
         middle = equation.wrap(x + (equation.drift(t, x, choice.a, choice.b) * span + shock) / 2)
         held = policy(t + dt / 2, middle) if reconsider else choice
-        end = equation.wrap(x + equation.drift(t + dt / 2, middle, held.a, held.b) * span + shock)
+        f = equation.drift(t + dt / 2, middle, held.a, held.b)
+        end = equation.project(torch.addcmul(x + shock, f, span))
         step = Step(equation, index, t, x, choice, dt, shock, middle, held, end)
         yield step
         x = step.end
@@ -75,6 +90,16 @@ def brownian(
 ) -> Callable[[Tensor, Tensor, Actions], Tensor]:
     """The game's own noise for `rollout`, with independent noise of size `added` in each state."""
     return lambda t, x, _: Noise.of(equation, t, x, added).increment(generator)
+
+
+def gradient(function: Level, t: Tensor, x: Tensor) -> Tensor:
+    """∇ₓ of function(t, x), (n, d), without a graph; 0 where it is not finite."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = x.detach().clone().requires_grad_()
+        total = function(t.clone(), x).sum()
+        if not total.requires_grad:
+            return torch.zeros_like(x)
+        return torch.autograd.grad(total, x, materialize_grads=True)[0].nan_to_num(0.0, 0.0, 0.0)
 
 
 def even_times(start: Tensor, end: float, steps: int) -> Tensor:

@@ -19,10 +19,12 @@ from hji_cli.analysis.verdict import Assessment
 from hji_cli.games.lq import LQ
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.problem.equation import Equation
+from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.grid import solve_grid
 from hji_cli.solvers.settings import GridSettings, ScheduleSettings
 
 QUICK = 0.5  # nominal seconds of work
+BRIEF, LONGER = (AnalysisRecipe().sized(seconds=2 * s) for s in (QUICK, 2 * QUICK))
 SHORT = ScheduleSettings(iterations=4, steps=40, batch=64)
 
 
@@ -53,7 +55,7 @@ def good():
 
 
 def test_a_good_run_gets_a_good_verdict_and_figures_near_the_truth(good):
-    result, exact = assess(good, seconds=2 * QUICK), good.equation.game.exact_value
+    result, exact = assess(good, recipe=LONGER), good.equation.game.exact_value
     truth = true_error(good, exact)
     assert (result.verdict, result.evidence) == ("good", "residual")
     assert result.estimated_error == pytest.approx(truth.relative, rel=0.35)
@@ -66,7 +68,7 @@ def test_a_good_run_gets_a_good_verdict_and_figures_near_the_truth(good):
     assert (good.value(t, x) - exact(t, x)).abs() > truth.largest / 4
     assert 0 < result.residual["median"] < result.residual["99%"] <= result.residual["maximum"]
     assert json.loads(json.dumps(result.summary(), allow_nan=False))["verdict"] == "good"
-    assert estimate_error(good, seconds=2 * QUICK) == result.estimated_error
+    assert estimate_error(good, recipe=LONGER) == result.estimated_error
 
 
 def test_the_monte_carlo_noise_is_taken_out():
@@ -82,7 +84,7 @@ def test_a_soft_terminal_condition_counts():
     solution.layers[-1][0, -1] += 0.1  # a constant, which the residual cannot see
     truth = true_error(solution, on_line(Tug().exact)).relative
     assert truth > 0.05
-    assert estimate_error(solution, seconds=QUICK) == pytest.approx(truth, rel=0.2)
+    assert estimate_error(solution, recipe=BRIEF) == pytest.approx(truth, rel=0.2)
 
 
 def test_a_crease_of_the_terminal_cost_counts():
@@ -111,16 +113,16 @@ def test_probes_and_sparse_exact_residuals_agree_with_the_full_integral():
 
 
 def test_uniform_points_on_the_obstacle_games_own_domain_are_bad():
-    result = assess(train(Obstacle2D(), 800, "uniform"), seconds=QUICK)
+    result = assess(train(Obstacle2D(), 800, "uniform"), recipe=BRIEF)
     assert result.verdict == "bad" and "sampler=rollout" in result.advice
 
 
 def test_fifty_steps_are_bad():
-    assert assess(train(Obstacle2D(), 50), seconds=QUICK).verdict == "bad"
+    assert assess(train(Obstacle2D(), 50), recipe=BRIEF).verdict == "bad"
 
 
 def test_an_outward_drift_trained_on_a_fixed_box_is_bad():
-    result = assess(train(Outward(), 300, "uniform"), seconds=QUICK)
+    result = assess(train(Outward(), 300, "uniform"), recipe=BRIEF)
     assert result.verdict == "bad" and result.left > 0.5 and "sampler=rollout" in result.advice
 
 
@@ -130,24 +132,24 @@ def test_an_outward_drift_trained_on_a_fixed_box_is_bad():
 )
 def test_a_wrong_almost_everywhere_solution_is_bad_and_the_viscosity_one_good(game, speed, offset):
     wrong = Formula(game, lambda left, x: x.abs() - speed * left - offset)  # R = 0 but at x = 0
-    result = assess(wrong, seconds=QUICK)
+    result = assess(wrong, recipe=BRIEF)
     truth = true_error(wrong, on_line(homing(speed, offset))).relative
     assert (result.verdict, result.evidence) == ("bad", "play")
     assert result.estimated_error == pytest.approx(truth, rel=0.25)
     assert abs(result.worst["x0"]) < 0.2
-    assert assess(Formula(game, homing(speed, offset)), seconds=QUICK).verdict == "good"
+    assert assess(Formula(game, homing(speed, offset)), recipe=BRIEF).verdict == "good"
 
 
 def test_a_policy_that_earns_its_value_but_is_not_the_best_is_bad():
     def nearer_well(left, x):
         return torch.where(x < 0, 4 * homing(1)(left, x + 0.5) + 1, 4 * homing(1)(left, x - 0.5))
 
-    result = assess(Formula(TwoWells(), nearer_well), seconds=QUICK)
+    result = assess(Formula(TwoWells(), nearer_well), recipe=BRIEF)
     assert result.verdict == "bad" and -0.8 < result.worst["x0"] < 0
 
 
 def test_a_value_that_ignores_the_wall_is_bad():
-    result = assess(Formula(Wall(), homing(1, 0.5)), seconds=QUICK)
+    result = assess(Formula(Wall(), homing(1, 0.5)), recipe=BRIEF)
     assert result.verdict == "bad" and 0.7 < result.worst["x0"] < 1.8
 
 
@@ -158,7 +160,7 @@ def test_a_network_with_a_wrong_kink_is_bad_though_its_residual_is_zero(sigma):
     solution.value, solution.value_and_gradient = wrong.value, wrong.value_and_gradient
     solution.forward = wrong.value
     solution.linear_residual = lambda points, *_: torch.zeros_like(points.t)
-    result = assess(solution, seconds=2 * QUICK)
+    result = assess(solution, recipe=LONGER)
     assert result.verdict == "bad" and result.evidence.startswith("play")
 
 
@@ -166,7 +168,7 @@ def test_a_tube_with_noise_is_estimated():
     solution = train(Reach(0.25, sigma=0.3), 200)
     grid = solve_grid(solution.equation, GridSettings(nodes=48), None)
     truth = true_error(solution, grid.value).relative
-    assert 1 / 2 < estimate_error(solution, seconds=QUICK) / truth < 2
+    assert 1 / 2 < estimate_error(solution, recipe=BRIEF) / truth < 2
 
 
 def test_a_grid_reports_its_own_estimate_and_is_not_refined():

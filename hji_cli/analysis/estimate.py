@@ -7,16 +7,17 @@ from torch import Tensor
 
 from hji_cli.analysis.deviation import Playoff
 from hji_cli.analysis.integral import MOST_COLUMNS, PROBES, Integral
+from hji_cli.analysis.safety import CONFIDENCE, certify
 from hji_cli.analysis.score import Score
 from hji_cli.analysis.survey import TYPICAL, Method, Survey, choose_method, visited
 from hji_cli.analysis.verdict import Assessment, Evidence
 from hji_cli.analysis.work import Work
 from hji_cli.problem.noise import Noise
+from hji_cli.recipe.analysis import DEFAULT_RECIPE, AnalysisRecipe
 from hji_cli.solvers.grid import GridSolution
 from hji_cli.solvers.pinn.neural import NetworkSolution
 from hji_cli.solvers.solution import Solution
 
-SECONDS = 3.2  # nominal, on one core
 AT_ZERO, CHECK, LATER, RESIDUAL = 0.55, 0.15, 0.25, 0.05  # their shares of it
 LATER_TIMES = 0.25, 0.5, 0.75  # of the horizon
 FEWEST_STARTS, MOST_STARTS = 24, 4096
@@ -24,15 +25,30 @@ SUSPECTS = 8  # starts that are measured afresh for the largest error
 QUANTILES = {"median": 0.5, "90%": 0.9, "99%": 0.99, "maximum": 1.0}
 
 
-def estimate_error(solution: Solution, seed: int = 0, seconds: float = SECONDS) -> float:
+def estimate_error(
+    solution: Solution, seed: int = 0, recipe: AnalysisRecipe = DEFAULT_RECIPE
+) -> float:
     """The relative L2 error over the domain at t = 0: `assess`'s figure, without the rest."""
     if isinstance(solution, GridSolution):
         return solution.estimated_error
-    return _Assessor(solution, seed, seconds).at_zero()[0].relative
+    return _Assessor(solution, seed, recipe.estimate_seconds).at_zero()[0].relative
 
 
-def assess(solution: Solution, seed: int = 0, seconds: float = SECONDS) -> Assessment:
-    """Every figure, and a verdict. `seconds` sizes the work; no clock is read."""
+def assess(
+    solution: Solution,
+    seed: int = 0,
+    recipe: AnalysisRecipe = DEFAULT_RECIPE,
+    risk: float | None = None,
+    confidence: float = CONFIDENCE,
+) -> Assessment:
+    """Every figure, and a verdict. `risk` and `confidence` are `certify`'s, for a tube."""
+    safety = None
+    if solution.equation.is_tube:
+        safety = certify(solution, risk, confidence, seed, recipe)
+    return replace(_errors(solution, seed, recipe.estimate_seconds), safety=safety)
+
+
+def _errors(solution: Solution, seed: int, seconds: float) -> Assessment:
     if isinstance(solution, GridSolution):
         return _assess_grid(solution, seed)
     assessor = _Assessor(solution, seed, seconds)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.payoff import Payoff
-from hji_cli.analysis.play import brownian, hold
 from hji_cli.errors import InputError
-from hji_cli.solvers.solution import Solution
+from hji_cli.paths import brownian, even_times, rollout
+from hji_cli.solvers.solution import Decision, Solution
 
 Disturbance = Literal["worst", "random", "none"]
 
@@ -24,6 +24,7 @@ class Paths:
     b: Tensor  # (steps + 1, n, k)
     cost: Tensor  # (n,): ∫ c dt + g, or a tube's payoff along the path
     left: Tensor  # (n,): whether the path was ever outside the covered region
+    failed: Tensor | None = None  # (n,): in a tube, whether the control lost
 
 
 @torch.no_grad()
@@ -42,22 +43,26 @@ def simulate(
     if disturbance not in get_args(Disturbance):
         raise InputError(f"disturbance must be worst, random or none, not {disturbance!r}")
     equation = solution.equation
-    x = equation.wrap(x0)
+    x = equation.project(x0)
     start = torch.as_tensor(t0, dtype=x.dtype, device=x.device).expand(len(x))
-    dt = (equation.T - start) / steps
-    payoff, nodes = Payoff(dt), []
-    for step in range(steps + 1):
-        t = start.lerp(torch.full_like(start, equation.T), step / steps)
-        a, b = solution.actions(t, x)
+    times, payoff, nodes = even_times(start, equation.T, steps), Payoff(start), []
+
+    def policy(t: Tensor, x: Tensor) -> Decision:
+        decision = solution.decide(t, x)
         if disturbance == "random":
-            b = equation.random_actions(len(x), generator)[1]
+            decision = decision._replace(b=equation.random_actions(len(x), generator)[1])
         elif disturbance == "none":
-            b = torch.zeros_like(b)
-        nodes.append((t, x, a, b))
+            decision = decision._replace(b=torch.zeros_like(decision.b))
+        nodes.append((x, decision.a, decision.b))
         payoff.watch(solution.covers(t, x))
         payoff.bound(*equation.bounds(t, x))
-        if step < steps:
-            x, cost = hold(equation, t, x, a, b, dt, brownian(equation, t, x, dt, generator))
-            payoff.add(cost)
-    t, states, a, b = (torch.stack(column) for column in zip(*nodes, strict=True))
-    return Paths(t, states, a, b, payoff.settle(equation.terminal(x))[0], payoff.left)
+        return decision
+
+    for step in rollout(equation, policy, times, x, brownian(equation, generator)):
+        payoff.add(step.cost)
+        x = step.end
+    policy(times[-1], x)
+    states, a, b = (torch.stack(column) for column in zip(*nodes, strict=True))
+    cost = payoff.settle(equation.terminal(x))[0]
+    failed = ~equation.objective.wins(cost) if equation.is_tube else None
+    return Paths(times, states, a, b, cost, payoff.left, failed)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from hji_cli.analysis.safety import Safety
 from hji_cli.analysis.score import Score
 
 Verdict = Literal["good", "rough", "bad"]
@@ -36,6 +37,7 @@ class Assessment:
     outside: float = 1.0  # the mean of |R| outside the trained region, over that inside
     left: float = 0.0  # the share of paths that left the trained region
     lost: float = 0.0  # the share that blew up
+    safety: Safety | None = None  # of a tube
 
     @property
     def estimated_error(self) -> float:
@@ -91,6 +93,7 @@ class Assessment:
         return {
             "estimated_error": _plain(self.estimated_error),
             "verdict": self.verdict,
+            **({"safety": self.safety.summary()} if self.safety else {}),
             "estimate": {
                 "evidence": self.evidence,
                 "advice": self.advice,
@@ -123,7 +126,7 @@ class Assessment:
         if self.residual:
             sizes = ", ".join(f"{name} {size:.1e}" for name, size in self.residual.items())
             lines.append(f"  Held-out residual: {sizes}.")
-        return [*lines, f"  {self.advice}"]
+        return [*lines, f"  {self.advice}", *(self.safety.lines() if self.safety else [])]
 
 
 def _plain(figure: float) -> float | None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
@@ -59,6 +60,25 @@ class Solution(ABC):
     @abstractmethod
     def from_state(cls, equation: Equation, state: dict[str, Any]) -> "Solution":
         """The solution that gave `state`."""
+
+    def forward(self, t: Tensor, x: Tensor) -> Tensor:
+        """ṽ before it is clipped to the objective's bounds, (n,)."""
+        return self.value(t, x)
+
+    @property
+    def has_residual(self) -> bool:
+        """Whether `forward` is smooth, so that Itô's formula holds and `residual` is defined."""
+        return type(self).residual is not Solution.residual
+
+    def residual(
+        self,
+        t: Tensor,
+        x: Tensor,
+        probes: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """The equation's residual of `forward`, (n,): exact, or from `probes` random directions."""
+        raise NotImplementedError
 
     def decide(self, t: Tensor, x: Tensor) -> Decision:
         v, p = self.value_and_gradient(t, x)
