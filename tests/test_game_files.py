@@ -1,10 +1,13 @@
+import json
 from pathlib import Path
 
 import pytest
 import torch
+from made_games import made, squares
 
-from hji_cli import InputError
+from hji_cli import Ball, Box, InputError
 from hji_cli.games.catalog import GameSpec, build_game, fingerprint
+from hji_cli.games.signature import model_differences, model_signature
 from hji_cli.problem.equation import Equation
 
 DOCKING = (Path(__file__).parents[1] / "examples" / "docking.py").read_text()
@@ -133,3 +136,51 @@ def test_the_fingerprint_follows_siblings_and_data_but_runs_nothing(tmp_path):
     assert len(seen) == 5
     written(tmp_path, "SIZE = 3", "unrelated.py")
     assert fingerprint(file) in seen
+
+
+def signature_of(game):
+    return json.loads(json.dumps(model_signature(Equation(game))))
+
+
+def test_data_and_random_weights_are_part_of_the_model(tmp_path):
+    reads = "float((Path(__file__).parent / 'data' / ('noise' + '.dat')).read_text())"
+    file = written(
+        tmp_path,
+        "from pathlib import Path\n" + DOCKING.replace("return 0.1\n", f"return {reads}\n"),
+    )
+    written(tmp_path / "data", "0.1", "noise.dat")
+    signature = signature_of(built(file))
+    assert model_differences(signature, built(file)) == []
+    written(tmp_path / "data", "0.1001", "noise.dat")
+    assert model_differences(signature, built(file)) == ["diffusion"]
+
+    first, second = (torch.nn.Linear(2, 2) for _ in range(2))
+    signature = signature_of(made(drift=lambda t, x, a, b: a + first(x)))
+    assert model_differences(signature, made(drift=lambda t, x, a, b: a + second(x))) == ["drift"]
+
+
+def pulsed(start=0.3, depth=1.0, offset=1e6, gain=1.0, control=Box([-100] * 2, [100] * 2), **more):  # noqa: B008
+    return made(
+        control,
+        running_cost=lambda t, x, a, b: squares(a) ** 2 + gain * ((t > start) & (t < 0.303)),
+        terminal_cost=lambda x: offset + x[:, 0] - depth * ((x - 0.3).norm(dim=1) < 0.003),
+        **more,
+    )
+
+
+@pytest.mark.parametrize(
+    "change, parts",
+    [
+        ({"gain": 1 + 1e-7, "offset": 1e6 + 1e-9}, []),
+        ({"options": {"state_names": ["u", "v"]}}, []),
+        ({"start": 0.301}, ["running_cost"]),
+        ({"depth": 1.1}, ["terminal_cost"]),
+        ({"offset": 1.001e6}, ["terminal_cost"]),
+        ({"diffusion": lambda t, x: 0.1}, ["diffusion"]),
+        ({"control": Ball(2, 100)}, ["control"]),
+        ({"control": Box([-100] * 2, [100, 101])}, ["control"]),
+        ({"options": {"horizon": 1.001, "domain": Box([-1, -1], [1, 2])}}, ["domain", "horizon"]),
+    ],
+)
+def test_the_signature_names_what_differs_beyond_rounding(change, parts):
+    assert model_differences(signature_of(pulsed()), pulsed(**change)) == parts

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.games.check_names import ARGUMENTS, check_names
+from hji_cli.games.check_names import check_names
 from hji_cli.games.check_values import MethodCheck
 from hji_cli.problem.equation import Equation
-from hji_cli.problem.game import Game, check_declaration, defines
+from hji_cli.problem.game import ARGUMENTS, Game, check_declaration, defines
 from hji_cli.problem.minimax.payoff import row_sums
 from hji_cli.problem.minimax.probes import Prober
 from hji_cli.problem.model import Model

@@ -7,19 +7,8 @@ from types import CodeType
 from typing import Any
 
 from hji_cli.errors import InputError
-from hji_cli.problem.game import Game, defines
+from hji_cli.problem.game import ARGUMENTS, Game, defines
 
-ARGUMENTS = {
-    "drift": "txab",
-    "diffusion": "tx",
-    "running_cost": "txab",
-    "terminal_cost": "x",
-    "target": "tx",
-    "obstacle": "tx",
-    "features": "x",
-    "project": "x",
-    "minimax": "txp",
-}
 # What other libraries and textbooks call the same things.
 _SYNONYMS = {
     "drift": ("dynamics", "f"),

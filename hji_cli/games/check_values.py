@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.games.check_names import ARGUMENTS
+from hji_cli.problem.game import ARGUMENTS
 from hji_cli.problem.model import Model
 from hji_cli.problem.sets import ActionSet, Finite
 

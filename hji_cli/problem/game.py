@@ -13,6 +13,18 @@ from hji_cli.problem.grid_axis import GridAxis
 from hji_cli.problem.parameters import array, integer, positive, suggestion
 from hji_cli.problem.sets import ActionSet, Box, Product
 
+# The methods that state a model, and the names of their arguments.
+ARGUMENTS = {
+    "drift": "txab",
+    "diffusion": "tx",
+    "running_cost": "txab",
+    "terminal_cost": "x",
+    "target": "tx",
+    "obstacle": "tx",
+    "features": "x",
+    "project": "x",
+    "minimax": "txp",
+}
 _REQUIRED: Any = object()  # so that a misspelt keyword is reported, and not a missing one
 
 

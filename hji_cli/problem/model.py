@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.blame import blaming_user
-from hji_cli.problem.game import Game, defines
+from hji_cli.problem.game import ARGUMENTS, Game, defines
 from hji_cli.problem.objective import Bounds, Objective
 from hji_cli.problem.placement import Adapter, placed
 
@@ -26,6 +26,9 @@ class Model:
         self.is_tube = self.objective.is_tube
         self.control_minimises = self.objective.control_minimises
         self.has_features, self.has_projection = defines(game, "features"), defines(game, "project")
+        # The game's own methods that enter the equation.
+        aids = "features", "project", "minimax"
+        self.methods = [name for name in ARGUMENTS if defines(game, name) and name not in aids]
         self._is_angle = torch.zeros(self.d, dtype=torch.bool, device=self.device)
         self._is_angle[game.periodic] = True
         self._plain: set[tuple[str, bool]] = set()
@@ -64,7 +67,9 @@ class Model:
                 return g, torch.zeros_like(x)
             return g.detach(), torch.autograd.grad(g.sum(), x, materialize_grads=True)[0]
 
-    def sigma(self, t: Tensor, x: Tensor) -> Tensor:
+    def sigma(
+        self, t: Tensor, x: Tensor, a: Tensor | None = None, b: Tensor | None = None
+    ) -> Tensor:
         """σ: () for a multiple of the identity, (d, w) if constant, else (n, d, w)."""
         sigma = self.call("diffusion", t, x)
         return torch.as_tensor(sigma, dtype=self.dtype, device=self.device)
@@ -86,6 +91,17 @@ class Model:
         """n states, uniform in the domain and then projected, (n, d)."""
         x = self.domain.sample(n, generator)
         return self.project(x) if self.has_projection else x
+
+    def outputs(self, method: str, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """Any method but `minimax` as a matrix (n, outputs). σ's columns are mixed into one."""
+        if method != "diffusion":
+            given = {"t": t, "x": x, "a": a, "b": b}
+            return self.call(method, *(given[name] for name in ARGUMENTS[method])).reshape(
+                len(t), -1
+            )
+        sigma = torch.atleast_2d(self.sigma(t, x, a, b))
+        weights = 1 + 0.618 * torch.arange(sigma.shape[-1]).to(sigma) % 1
+        return (sigma @ weights).expand(len(t), -1)
 
     def wrap(self, x: Tensor) -> Tensor:
         """The same states with their angles inside the domain."""
