@@ -1,5 +1,6 @@
-# docs/config.md describes every key. A key left out has the default in its dataclass.
+# docs/config.md describes every key. train_defaults are those of RunConfig.
 defaults:
+  - train_defaults
   - _self_
   - problem: obstacle2d
   - network: mlp
@@ -11,11 +12,9 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-method: pi
-seed: 0
-device: auto
-
 hydra:
+  job:
+    name: train
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_${problem.name}
   sweep:

@@ -1,4 +1,4 @@
-"""Solve Hamilton-Jacobi-Isaacs equations: write a `Game`, train it, `load` the result."""
+"""Solve Hamilton-Jacobi-Isaacs equations: write a `Game`, `solve` it, and use the `Result`."""
 
 from importlib import import_module
 from typing import Any
@@ -8,15 +8,22 @@ _MODULES = {
     "Ball": "problem.sets",
     "Block": "problem.game",
     "Box": "problem.sets",
+    "DivergedError": "errors",
     "Finite": "problem.sets",
     "Game": "problem.game",
     "GridAxis": "problem.grid_axis",
+    "GridSettings": "solvers.settings",
     "InputError": "errors",
+    "NetworkSettings": "solvers.settings",
     "Polytope": "problem.sets",
     "Product": "problem.sets",
     "Reals": "problem.sets",
+    "Result": "result",
+    "SamplerSettings": "solvers.settings",
+    "ScheduleSettings": "solvers.settings",
     "Slice": "problem.game",
-    "load": "loading",
+    "load": "api",
+    "solve": "api",
 }
 __all__ = list(_MODULES)
 

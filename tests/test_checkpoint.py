@@ -76,7 +76,9 @@ def test_a_moved_checkpoint_gives_the_error_that_training_saw(
     run = trained("problem=pubsub", *choices, f"eval.points={points}")
     stored = open_run(shutil.copy(run / "checkpoints/last.pt", file))
     value = stored.solution.value(torch.full((1,), 0.1), torch.full((1, len(states)), 0.1))
-    assert abs(value.item() - 9) / 9 == pytest.approx(stored.metrics[-1]["error"], rel=1e-6)
+    assert abs(value.item() - 9) / 9 == pytest.approx(
+        stored.content["metrics"][-1]["error"], rel=1e-6
+    )
 
 
 @seeded

@@ -16,16 +16,16 @@ from hji_cli.storage.checkpoint import read_checkpoint
 
 # Each process forks from a server that has imported torch, which saves seconds a time.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["hji_cli.cli.run", "hji_cli.cli.sweep"])
+processes.set_forkserver_preload(["hji_cli.run.driver", "hji_cli.cli.sweep", "pandas"])
 LONGER = ("schedule.iterations=15", "schedule.steps=20")
 
 
 def command(arguments):
-    from hji_cli.cli import fitting
+    from hji_cli.run import driver
     from hji_cli.solvers.pinn import training
 
     # Report and save all the time, so that kills land inside iterations and inside writes.
-    fitting.CHECKPOINT_SECONDS, training.YIELD_SECONDS = 0.02, 0.005
+    driver.CHECKPOINT_SECONDS, driver.SAVING_SHARE, training.YIELD_SECONDS = 0.02, 1, 0.005
     sys.exit(main(arguments))
 
 

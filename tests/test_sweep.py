@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from hji_cli.cli.train import main
-from hji_cli.report.tables import is_sweep, report_sweep
+from hji_cli.report.tables import report_sweep
+from hji_cli.storage.sweep_directory import is_sweep
 
 SWEPT = ["problem=cole_hopf", "problem.d=2,0", "seed=0,1"]
 GAME = """

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from hji_cli.cli.train import main
-from hji_cli.cli.train_config import TrainConfig
-from hji_cli.cli.validation import keys_of
 from hji_cli.games.catalog import BUILT_IN
+from hji_cli.run.config import RunConfig
+from hji_cli.schema import keys_of
 
 ROOT = Path(__file__).parent.parent
 
@@ -139,4 +139,5 @@ def test_problem_files_hold_the_constructors_defaults(name):
 
 def test_the_docs_list_every_key():
     page = (ROOT / "docs/config.md").read_text()
-    assert [key for key, _ in keys_of(TrainConfig) if f"`{key}`" not in page] == []
+    keys = [key for key, _ in keys_of(RunConfig) if not key.startswith("recipe.")]
+    assert [key for key in keys if f"`{key}`" not in page] == []

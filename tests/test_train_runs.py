@@ -118,21 +118,30 @@ def test_max_seconds_cuts_a_long_schedule_short(train, run):
     assert summary(run)["status"] == "finished" and summary(run)["steps"] < 100_000
 
 
+@pytest.fixture
+def estimates(monkeypatch):
+    """estimates(0.3, 0.1) makes those the next two estimated errors."""
+
+    def expect(*errors):
+        waiting = iter(errors)
+
+        def assess(*_):
+            found = {"estimated_error": next(waiting)}
+            return SimpleNamespace(**found, summary=found.copy, lines=list)
+
+        monkeypatch.setattr("hji_cli.run.driver.assess", assess)
+
+    return expect
+
+
 @pytest.mark.parametrize(
-    ("quick", "closing", "met", "steps"),
-    [([0.1], [0.1], True, 30), ([0.1, 0.1], [0.9, 0.1], True, 90), ([0.9, 0.9], [0.9], False, 210)],
+    ("errors", "met", "steps"),
+    [([0.1], True, 30), ([0.9, 0.1], True, 90), ([0.9, 0.8, 0.7], False, 210)],
 )
-def test_target_error_trains_on_until_the_closing_estimate_meets_it_or_the_cap(
-    quick, closing, met, steps, train, run, monkeypatch, capsys
+def test_target_error_trains_on_until_the_estimate_meets_it_or_the_cap(
+    errors, met, steps, estimates, train, run, capsys
 ):
-    quick, closing = iter(quick), iter(closing)
-
-    def assess(*_):
-        return SimpleNamespace(estimated_error=next(closing), summary=dict, lines=list)
-
-    monkeypatch.setattr("hji_cli.cli.fitting.estimate_error", lambda *_: next(quick))
-    monkeypatch.setattr("hji_cli.cli.fitting.assess", assess)
-    monkeypatch.setattr("hji_cli.cli.closing.assess", assess)
+    estimates(*errors)
     assert train("train.target_error=0.5", "train.max_rounds=3") == 0
     assert (summary(run)["target_met"], summary(run)["steps"]) == (met, steps)
     assert ("NOT met" in capsys.readouterr().out) != met

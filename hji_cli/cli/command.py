@@ -1,30 +1,49 @@
 """What both commands share: their flags, one-line errors and exit statuses. Quick to import."""
 
 import argparse
+import contextvars
+import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from hji_cli.cli.interruption import Interrupted, signals_handled_by, stop_now
-from hji_cli.cli.machine import spare_busy_cores
-from hji_cli.errors import DivergedError, InputError
+from hji_cli.errors import DivergedError, InputError, plain_errors
+from hji_cli.run.signals import signals_handled_by
+from hji_cli.wording import COMMAND, reword
 
 FAILED, BAD_INPUT = 1, 2
 EXPECTED_ERRORS = (InputError, DivergedError, OSError)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int):
+        super().__init__(number)
+        self.number = number
+
+
+def stop_now(number: int, _frame: object = None) -> NoReturn:
+    raise Interrupted(number)
 
 
 class Parser(argparse.ArgumentParser):
-    """`key=value` overrides and Hydra's usual flags. `--help` prints `manual` as it stands."""
+    """`key=value` overrides and Hydra's flags. `--help` prints `manual` as it stands."""
 
     def __init__(self, name: str, manual: str):
         super().__init__(prog=name, allow_abbrev=False)
         self.manual = manual
         self.add_argument("overrides", nargs="*", default=[])
-        self.add_argument("--version", action="store_true")
-        self.add_argument("--cfg", "-c", choices=["job"])
         self.add_argument("--config-dir", "-cd", type=Path)
+        self.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
+        self.add_argument("--package", "-p")
+        topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+        self.add_argument("--info", "-i", nargs="?", const="all", choices=topics)
+        self.add_argument("--shell-completion", "-sc", action="store_true")
+        for flag in ("--version", "--resolve", "--hydra-help"):
+            self.add_argument(flag, action="store_true")
 
     def format_help(self) -> str:
         return self.manual
@@ -37,25 +56,42 @@ def execute(
     parser: Parser, body: Callable[[argparse.Namespace], int], argv: Sequence[str] | None
 ) -> int:
     """Run `body` on the parsed arguments, and return the command's exit status."""
-    spare_busy_cores()
-    try:
-        with signals_handled_by(stop_now):
-            arguments = parser.parse_intermixed_args(argv)
-            if arguments.version:
-                from importlib.metadata import version
+    # Before torch is imported. Its threads wait by spinning for long, which slows a run tens of
+    # times once another program takes one of its cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if hasattr(sys.stdout, "reconfigure"):  # a Windows pipe has no Greek letters
+        sys.stdout.reconfigure(errors="backslashreplace")
 
-                print("hji", version("hji"))
-                return 0
-            return body(arguments)
-    except EXPECTED_ERRORS as error:
-        print(f"{parser.prog}: {one_line(error)}", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else FAILED
-    except Interrupted as stop:
-        print(f"{parser.prog}: stopped by {signal.Signals(stop.number).name}", file=sys.stderr)
-        return stop.exit_status
+    def complain(message: object, *_: object) -> None:
+        print(f"{parser.prog}: {reword(one_line(message))}", file=sys.stderr)
+
+    def command() -> int:
+        COMMAND.set(parser.prog)
+        try:
+            with (
+                signals_handled_by(stop_now, STOP_SIGNALS),
+                warnings.catch_warnings(),
+                plain_errors(),
+            ):
+                warnings.showwarning = complain  # type: ignore[assignment]
+                arguments = parser.parse_intermixed_args(argv)
+                if arguments.version:
+                    from importlib.metadata import version
+
+                    print("hji", version("hji"))
+                    return 0
+                return body(arguments)
+        except EXPECTED_ERRORS as error:
+            complain(error)
+            return BAD_INPUT if isinstance(error, InputError) else FAILED
+        except Interrupted as stop:
+            complain(f"stopped by {signal.Signals(stop.number).name}")
+            return 128 + stop.number
+
+    return contextvars.copy_context().run(command)
 
 
-def one_line(error: BaseException) -> str:
+def one_line(error: object) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return " ".join(line.strip() for line in str(error).splitlines())

@@ -2,37 +2,46 @@
 
 import argparse
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, ClassVar, cast, get_args
 
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+import hydra
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobRuntime, setup_globals
+from hydra.core.utils import env_override
 from hydra.errors import HydraException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from hji_cli import conf
-from hji_cli.cli.validation import Schema, flatten, keys_of, nearest, validate
 from hji_cli.errors import InputError
+from hji_cli.run.config import CONF, register_resolvers
+from hji_cli.schema import Schema, flatten, keys_of, nearest
 
-OPEN_KEYS = ("hydra.launcher.additional_parameters.", "hydra.job.env_set.")
+OPEN_KEYS = (
+    "hydra.callbacks",
+    "hydra.job.env_set.",
+    "hydra.launcher.additional_parameters.",
+    "hydra.sweeper.params",
+)
 DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
+EXTRAS = {"hydra/launcher": "hji[joblib] and hji[slurm] add", "hydra/sweeper": "hji[optuna] adds"}
 
 
 def read_config(name: str, schema: type[Schema], arguments: argparse.Namespace) -> Schema:
     """conf/<name>.yaml with the command line's overrides, validated. `Path` fields are paths."""
-    composer = Composer(name, schema, arguments.config_dir)
-    data = plain(composer.compose([composer.normalise(o) for o in arguments.overrides]))
-    return validate(schema, data)
+    composer = Composer(name, schema, arguments)
+    return schema(**plain(composer.compose(composer.overrides)))
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -53,30 +62,60 @@ def hydra_errors() -> Iterator[None]:
         raise InputError(f"{key}: {text}" if key else text) from None
 
 
+class UserFilesFirst(SearchPathPlugin):
+    """Hydra's own --config-dir comes last, where a file named like a built-in one is ignored."""
+
+    folder: ClassVar[Path | None] = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.folder:
+            search_path.prepend("user", f"file://{self.folder}")
+
+
 class Composer:
-    """Composes conf/<name>.yaml. A user's `config_dir` comes first, so that its files win."""
+    """Composes conf/<name>.yaml over the schema's defaults. Hydra answers --info and its like."""
 
-    def __init__(self, name: str, schema: Any, config_dir: Path | None = None):
-        version.setbase("1.3")
-        Plugins.instance()  # registers the config sources and the launchers
-        setup_globals()
-        JobRuntime().set("name", name)
-        OmegaConf.register_new_resolver("choose", _choose, replace=True)
-        OmegaConf.register_new_resolver("pubsub_points", _pubsub_points, replace=True)
-        search_path = ConfigSearchPathImpl()
-        if config_dir is not None:
-            config_dir = Path(os.path.expanduser(config_dir)).absolute()
-            if not config_dir.is_dir():
-                raise InputError(f"--config-dir {config_dir} is not a directory")
-            search_path.append("user", f"file://{config_dir}")
-        search_path.append("main", f"file://{Path(conf.__file__).parent}")
-        search_path.append("hydra", "pkg://hydra.conf")
-        search_path.append("schema", "structured://")
-        self.name, self.loader = name, ConfigLoaderImpl(search_path)
-        self.path_keys = {key for key, kind in keys_of(schema) if Path in (kind, *get_args(kind))}
-        self.path_keys |= {"problem.file", *DIRECTORY_KEYS}
+    def __init__(self, name: str, schema: Any, arguments: argparse.Namespace):
+        folder = arguments.config_dir and arguments.config_dir.expanduser().absolute()
+        if folder and not folder.is_dir():
+            raise InputError(f"--config-dir {folder} is not a directory")
+        UserFilesFirst.folder = folder
+        Plugins.instance().register(UserFilesFirst)
+        ConfigStore.instance().store(f"{name}_defaults", asdict(schema()))
+        register_resolvers()
+        with hydra.initialize_config_dir(str(CONF), name, version_base="1.3"):
+            self.name, self.loader = name, GlobalHydra.instance().config_loader()
+        paths = {key for key, f in keys_of(schema) if Path in (f.type, *get_args(f.type))}
+        self.path_keys = paths | {"problem.file", *DIRECTORY_KEYS}
+        self.sweeps = getattr(arguments, "multirun", False)
+        if arguments.shell_completion:
+            self._answer("--shell-completion", *arguments.overrides)
+        self.overrides = [self.normalise(line) for line in arguments.overrides]
+        if arguments.hydra_help:
+            self._answer("--hydra-help")
+        if arguments.info:
+            self._answer(*self.overrides, f"--info={arguments.info}")
+        if arguments.cfg and (arguments.cfg != "job" or arguments.package):
+            shown = [
+                f"--package={arguments.package or '_global_'}",
+                *["--resolve"] * arguments.resolve,
+            ]
+            self._answer(*self.overrides, f"--cfg={arguments.cfg}", *shown)
 
-    def normalise(self, override: str, sweep: bool = False) -> str:
+    def launch(self, task: Callable[[DictConfig], Any], *argv: str) -> None:
+        """Hand over to hydra.main, which raises its errors here instead of printing them."""
+        typed, sys.argv = sys.argv, [f"hji-{self.name}", *argv]
+        try:
+            with env_override({"HYDRA_FULL_ERROR": "1"}), hydra_errors():
+                hydra.main(str(CONF), self.name, version_base="1.3")(task)()
+        finally:
+            sys.argv = typed
+
+    def _answer(self, *argv: str) -> None:
+        self.launch(plain, *argv)
+        raise SystemExit(0)
+
+    def normalise(self, override: str) -> str:
         """The override as Hydra must get it: paths quoted, and `+` neither needed nor trusted."""
         key, equals, value = override.lstrip("+").partition("=")
         if override.startswith("~"):
@@ -84,13 +123,11 @@ class Composer:
         if not key or not equals:
             raise InputError(f"'{override}' is not key=value; a path with spaces needs quotes")
         if key in self.path_keys:
-            several = sweep and key not in DIRECTORY_KEYS and not os.path.exists(value)
+            several = self.sweeps and key not in DIRECTORY_KEYS and not os.path.exists(value)
             parts = value.split(",") if several and not _is_quoted(value) else [value]
             value = ",".join(_quote_path(key, part) for part in parts)
-        if not key.startswith("hydra.") and not self.options(key):
+        if key.startswith(OPEN_KEYS) or not (key.startswith("hydra.") or self._options(key)):
             key = "++" + key  # validation refuses unknown keys, and knows the nearest one
-        elif key.startswith(OPEN_KEYS):
-            key = "++" + key
         try:
             self.parse([f"{key}={value}"])
         except HydraException:
@@ -102,7 +139,7 @@ class Composer:
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         return OverridesParser.create(self.loader).parse_overrides(list(overrides))
 
-    def options(self, group: str) -> list[str]:
+    def _options(self, group: str) -> list[str]:
         """The group's choices; none if it is not a group."""
         return self.loader.get_group_options(group) if "." not in group else []
 
@@ -111,12 +148,10 @@ class Composer:
             key, line = override.key_or_group, str(override.input_line).lstrip("+")
             if override.is_sweep_override():
                 raise InputError(f"{line} has several values: sweep with -m, or write a list [a,b]")
-            options, choice = self.options(key), override.get_value_string()
+            options, choice = self._options(key), override.get_value_string()
             if options and choice not in options and (key, choice) != ("experiment", "null"):
                 known = f"{', '.join(options)}; the nearest is {nearest(choice, options)}"
-                extras = "; the extras hji[joblib] and hji[slurm] add more" * key.endswith(
-                    "launcher"
-                )
+                extras = f"; {EXTRAS[key]} more" if key in EXTRAS else ""
                 raise InputError(f"{line}: {key} must be one of {known}{extras}")
         with hydra_errors():
             try:
@@ -145,20 +180,9 @@ def _quote_path(key: str, path: str) -> str:
         raise InputError(f"{key} is empty; give a path")
     if path == "null" or _is_quoted(path):
         return path
-    if key not in DIRECTORY_KEYS:  # there ${now:%H} and ${seed} are meant
-        path = path.replace("${", r"\${")
-    return quoted(os.path.expanduser(path))
+    return quoted(os.path.expanduser(path), interpolate=key in DIRECTORY_KEYS)
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def _choose(key: str, table: DictConfig) -> Any:
-    """${choose:key,{a:1,other:2}} is the table's entry for the key, or else for `other`."""
-    return table.get(key, table["other"])
-
-
-def _pubsub_points(pairs: Any) -> float | None:
-    """The published 1000·d². A bad N gives null here, and is refused by the game."""
-    return 1000 * (2 * pairs + 1) ** 2 if isinstance(pairs, int | float) else None
+def quoted(text: object, interpolate: bool = False) -> str:
+    literal = str(text) if interpolate else str(text).replace("${", r"\${")
+    return QuotedString(literal, Quote.single).with_quotes()

@@ -55,9 +55,11 @@ def _evaluate(arguments: argparse.Namespace) -> int:
         print(to_yaml(config.plain()), end="")
         return 0
     checkpoint = config.checked()
-    from hji_cli.report.tables import is_sweep, report_sweep
+    from hji_cli.storage.sweep_directory import is_sweep
 
     if is_sweep(checkpoint):
+        from hji_cli.report.tables import report_sweep
+
         config.check_for_sweep()
         print(report_sweep(checkpoint))
         return 0

@@ -1,14 +1,14 @@
 """The keys of hji-eval."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
 from hji_cli.errors import InputError
-from hji_cli.solvers.settings import bounded
+from hji_cli.schema import bounded, validated
 
 
-@dataclass(frozen=True)
+@validated
 class EvalConfig:
     checkpoint: Path | None = None
     game: Path | None = None

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from hji_cli.cli.evaluate_config import EvalConfig
-from hji_cli.cli.machine import choose_device
 from hji_cli.errors import InputError
 from hji_cli.problem.game import Slice
+from hji_cli.run.machine import choose_device
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.checkpoint import find_checkpoint, open_run, read_checkpoint
-from hji_cli.storage.run_directory import CHECKPOINT, CONFIG, LOG, METRICS, SUMMARY
+from hji_cli.storage.run_directory import CONFIG, LOG, METRICS, SUMMARY
 
 
 class Evaluation:
@@ -44,7 +44,7 @@ class Evaluation:
         """A checkpoint on its own gets a folder of its own, so that it overwrites no other's."""
         if self.config.plots:
             return self.config.plots
-        if self.file == self.run.directory / CHECKPOINT:
+        if self.run.directory:
             return self.run.directory / "plots"
         return self.file.with_name(f"{self.file.stem}_plots")
 

@@ -6,13 +6,11 @@ from tqdm import tqdm
 
 from hji_cli.analysis.estimate import assess
 from hji_cli.analysis.score import score
-from hji_cli.cli.closing import SCORES
 from hji_cli.cli.evaluate_job import Evaluation
-from hji_cli.cli.scoring import Scorer
-from hji_cli.cli.train_config import EvalKeys
 from hji_cli.errors import InputError
 from hji_cli.references import Reference
 from hji_cli.report.plots import plot_difference, plot_times, write_plots
+from hji_cli.run.scoring import SCORES, Scorer
 from hji_cli.solvers.solution import Solution
 
 COMPARED_POINTS, REFINED_POINTS = 20_000, 200
@@ -24,10 +22,10 @@ def report(job: Evaluation) -> None:
         raise InputError("reference is for built-in games; use against= with a method=grid run")
     print(
         f"{job.file}: {run.spec.file or run.spec.name}, d = {equation.d}, T = {equation.T:g}, "
-        f"method={run.config['method']}; {run.summary['status']} after "
+        f"method={run.content['config']['method']}; {run.summary['status']} after "
         f"{run.summary['steps']:,} steps and {run.summary['seconds']:.1f} s."
     )
-    scorer = Scorer(run.spec, equation, EvalKeys(), None)
+    scorer = Scorer(run.content["config"], equation)
     if scorer.reference is None and config.reference:
         print("Computing the reference, once for these parameters.", flush=True)
         scorer.find_reference(compute=True)
@@ -40,7 +38,7 @@ def report(job: Evaluation) -> None:
     if config.refine:
         _refine(job, scorer.reference)
     print(*assess(job.solution, config.seed).lines(), sep="\n", flush=True)
-    written = write_plots(job.plots, job.solution, run.metrics, scorer.reference)
+    written = write_plots(job.plots, job.solution, run.content["metrics"], scorer.reference)
     if job.other:
         written.append(plot_difference(job.plots / "difference.png", job.solution, job.other))
     print(f"The plots are in {job.plots}: {', '.join(path.name for path in written)}")

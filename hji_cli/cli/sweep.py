@@ -1,129 +1,236 @@
-"""A multirun: plan every job, hand them to Hydra's launcher, and end with the table."""
+"""A multirun: plan its runs, let Hydra's sweeper and launcher run them, and end with the table."""
 
 import itertools
 import math
 import sys
-from dataclasses import dataclass, replace
+import time
 from pathlib import Path
 
-from hji_cli.cli.command import FAILED, one_line
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from hji_cli.cli.command import FAILED, STOP_SIGNALS, Interrupted, one_line, stop_now
 from hji_cli.cli.composition import Composer, hydra_errors, plain, quoted
-from hji_cli.cli.interruption import StopRequests, signals_handled_by
-from hji_cli.cli.job import Job
-from hji_cli.cli.launching import Launch
-from hji_cli.cli.train_config import new_run_config, refuse_another_run
+from hji_cli.cli.sweep_job import SweepJob, submitted, threads_each, typed_keys, wait_for
 from hji_cli.errors import InputError
+from hji_cli.run.config import RunConfig
+from hji_cli.run.request import LEFT_ALONE, Request, new_request
+from hji_cli.run.signals import ECHO_SECONDS, signals_handled_by
 from hji_cli.storage import run_directory as files
 from hji_cli.storage import sweep_directory as sweep
 
 MOST_JOBS = 10_000
 
 
-@dataclass(frozen=True)
-class Planned:
-    name: str
-    overrides: list[str]
-    keys: dict[str, str]
-    job: Job | InputError
+def is_requested(config: DictConfig, keys: list[str]) -> bool:
+    """Whether the config itself asks for a sweep. Hydra would ignore a sweep's keys otherwise."""
+    if config.hydra.mode is None:
+        ignored = [
+            key
+            for key in keys
+            if key.startswith(("hydra.sweep", "hydra/launcher", "hydra/sweeper"))
+        ]
+        for key in ignored + ["hydra.sweeper.params"] * bool(config.hydra.sweeper.get("params")):
+            raise InputError(f"{key} is for a sweep: add -m")
+    return config.hydra.mode == RunMode.MULTIRUN
 
 
-def run_sweep(composer: Composer, overrides: list[str]) -> int:
-    combinations = _combinations(composer, overrides)
-    master = composer.compose(list(combinations[0]))
-    with hydra_errors():
-        directory = Path(str(master.hydra.sweep.dir))
-    plan = [_plan(composer, directory, i, c) for i, c in enumerate(combinations)]
-    valid = [entry.job for entry in plan if isinstance(entry.job, Job)]
-    if not valid:
-        raise InputError(str(plan[0].job))
-    if len({entry.name for entry in plan}) < len(plan):
-        raise InputError("hydra.sweep.subdir gives two jobs one directory; use ${hydra.job.num}")
-    if valid[0].config.check:
-        return _check(plan)
-    _refuse_another_sweep(directory, plan)
-    with files.claim(directory):
-        _refuse_another_sweep(directory, plan)  # again, now that none can slip in
-        sweep.add_to_plan(directory, {entry.name: entry.keys for entry in plan})
-        print(f"A sweep of {len(plan)} run{'s' * (len(plan) > 1)} in {directory}", flush=True)
-        for entry in plan:
-            sweep.failure_file(directory, entry.name).unlink(missing_ok=True)
-            if isinstance(entry.job, InputError):
-                sweep.record_failure(directory, entry.name, one_line(entry.job))
-                print(f"[{entry.name}] Failed: {one_line(entry.job)}", file=sys.stderr)
-        requests = _StopAll(directory / sweep.STOP)
-        (directory / sweep.STOP).unlink(missing_ok=True)
-        with signals_handled_by(requests.receive):
-            jobs = {e.name: (e.job, e.overrides) for e in plan if isinstance(e.job, Job)}
-            Launch(composer, master, directory, jobs).run()
-        (directory / sweep.STOP).unlink(missing_ok=True)
-        from hji_cli.report.tables import report_sweep
+def check(request: Request) -> None:
+    from hji_cli.games.check import check_game
+    from hji_cli.run.driver import requested_game
 
-        print("\n" + report_sweep(directory))
-    if all(sweep.outcome(directory, entry.name)[0] == "finished" for entry in plan):
-        return 0
-    print("Not every run finished. The same command carries on from here.", file=sys.stderr)
-    return stop.exit_status if (stop := requests.requested()) else FAILED
+    game = requested_game(request)
+    print(*check_game(game), f"{type(game).__name__} passes every check.", sep="\n")
 
 
-def _check(plan: list[Planned]) -> int:
-    for entry in plan:
-        if isinstance(entry.job, InputError):
-            raise entry.job
-        entry.job.run(started=0.0)
-    return 0
+class Sweep:
+    """Hydra's basic sweeper has its runs planned here first. Others choose theirs as they go."""
 
+    def __init__(self, composer: Composer):
+        self.composer, composer.sweeps = composer, True
+        params = composer.compose(self._first(composer.overrides)).hydra.sweeper.get("params")
+        lines = [composer.normalise(f"{key}={value}") for key, value in (params or {}).items()]
+        self.overrides = list({o.partition("=")[0]: o for o in lines + composer.overrides}.values())
+        self.overrides += ["hydra.sweeper.params=null"] * bool(params)
+        self.master = composer.compose(self._first(self.overrides))
+        self.is_planned = self.master.hydra.sweeper._target_.endswith("BasicSweeper")
+        with hydra_errors():
+            self.directory = Path(str(self.master.hydra.sweep.dir))
+        self.keys: dict[str, dict[str, str]] = {}
+        self.plan: dict[str, Request | InputError] = {}
+        self.stopped: tuple[int, float] | None = None  # by which signal, and when
 
-class _StopAll(StopRequests):
-    """Passes a signal on to the jobs, on whichever machine they are."""
+    def _choices(self, overrides: list[str]) -> list[list[str]]:
+        """Each key's overrides; none for an interval."""
+        choices = []
+        for override in self.composer.parse(overrides):
+            lines = [] if override.is_sweep_override() else [str(override.input_line)]
+            if override.is_discrete_sweep():
+                values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
+                lines = [f"{override.get_key_element()}={value}" for value in values]
+            choices.append(lines)
+        return choices
 
-    def receive(self, number: int, _frame: object = None) -> None:
-        assert self.stop_file is not None
-        self.stop_file.touch()
-        super().receive(number)
+    def _first(self, overrides: list[str]) -> list[str]:
+        return [lines[0] for lines in self._choices(overrides) if lines]
 
+    def run(self) -> int:
+        directory = self.directory
+        choices = (
+            self._choices(self.overrides)
+            if self.is_planned
+            else [[line] for line in self._first(self.overrides)]
+        )
+        if not 0 < math.prod(map(len, choices)) <= MOST_JOBS:
+            raise InputError(
+                f"a sweep must have from 1 to {MOST_JOBS:,} runs, from listed values or a range(); "
+                "an interval() needs hydra/sweeper=optuna"
+            )
+        for number, lines in enumerate(itertools.product(*choices)):
+            self._add(number, lines)
+        errors = [entry for entry in self.plan.values() if isinstance(entry, InputError)]
+        if len(errors) == len(self.plan) or (errors and self.master.check):
+            raise errors[0]
+        if self.master.check:
+            for request in self.plan.values():
+                check(request)  # type: ignore[arg-type]
+            return 0
+        self._refuse_another_sweep()
+        with files.job_lock(directory):
+            self._refuse_another_sweep()  # again, now that none can slip in
+            self._begin()
+            with signals_handled_by(self._stop, STOP_SIGNALS):
+                try:
+                    completed = self._launch(list(self.plan) if self.is_planned else None)
+                except Interrupted as stop:
+                    self.stopped = stop.number, 0.0
+                else:
+                    (directory / sweep.STOP).unlink(missing_ok=True)
+            names = list(self.plan if self.is_planned else sweep.read_plan(directory))
+            if names:
+                from hji_cli.report.tables import report_sweep
 
-def _combinations(composer: Composer, overrides: list[str]) -> list[tuple[str, ...]]:
-    """The overrides of each job, with the last key changing fastest."""
-    choices: dict[str, list[str]] = {}
-    for override in composer.parse(overrides):
-        key, line = override.get_key_element(), str(override.input_line)
-        if override.is_discrete_sweep():
-            values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
-            choices[key] = [f"{key}={value}" for value in values]
-        elif override.is_sweep_override():
-            raise InputError(f"{line.lstrip('+')}: a sweep needs listed values or a range()")
+                print("\n" + report_sweep(directory))
+        if (
+            not self.stopped
+            and completed
+            and all(sweep.outcome(directory, name)[0] == "finished" for name in names)
+        ):
+            if not self.is_planned:
+                print(f"The best keys are in {directory / 'optimization_results.yaml'}")
+            return 0
+        print("Not every run finished. The same command carries on from here.", file=sys.stderr)
+        return 128 + self.stopped[0] if self.stopped else FAILED
+
+    def _add(self, number: int, lines: tuple[str, ...]) -> None:
+        from hji_cli.run.driver import requested_game, stored_run
+
+        config = self.composer.compose(lines)
+        job = config.hydra.job
+        job.num, job.id, job.override_dirname = (
+            number,
+            number,
+            job.override_dirname.replace("++", ""),
+        )
+        with hydra_errors():
+            name = str(config.hydra.sweep.subdir)
+        if name in self.plan:
+            raise InputError(
+                "hydra.sweep.subdir gives two jobs one directory; use ${hydra.job.num}"
+            )
+        typed = [line.lstrip("+") for line in config.hydra.overrides.task]
+        self.keys[name] = typed_keys(typed)
+        try:
+            request = new_request(RunConfig(**plain(config)), self.directory / name, typed)
+            self.plan[name], game = request, requested_game(request)
+        except InputError as error:  # one impossible value does not stop the rest
+            self.plan[name] = error
         else:
-            choices[key] = [line]
-    if not 0 < math.prod(map(len, choices.values())) <= MOST_JOBS:
-        raise InputError(f"a sweep must have from 1 to {MOST_JOBS:,} runs")
-    return list(itertools.product(*choices.values()))
+            if self.is_planned and not request.config.check:
+                stored_run(request.checked(), game)
 
+    def _refuse_another_sweep(self) -> None:
+        directory = self.directory
+        if files.read_config(directory) is not None:
+            raise InputError(f"{directory} holds a run; {LEFT_ALONE}")
+        if sweep.is_sweep(directory):
+            sweep.read_plan(directory)
+        elif found := files.existing(
+            directory, [*sweep.OUTPUTS, *sweep.HYDRA_OUTPUTS, "failures/*.txt"]
+        ):
+            raise InputError(f"{directory} already holds {found[0]}; {LEFT_ALONE}")
+        if self.is_planned:
+            for name, entry in self.plan.items():
+                if isinstance(entry, Request):
+                    entry.checked()
+                elif files.read_config(directory / name) is not None:
+                    raise entry
+        elif not self.master.eval.estimate:
+            raise InputError("the sweeper minimises the estimated error; leave eval.estimate on")
+        elif (
+            sweep.is_sweep(directory)
+            and OmegaConf.select(self.master, "hydra.sweeper.sampler.seed") is None
+        ):
+            raise InputError(
+                f"{directory} holds a sweep, and only a search with hydra.sweeper.sampler.seed "
+                f"repeats its runs; {LEFT_ALONE}"
+            )
 
-def _plan(composer: Composer, directory: Path, number: int, lines: tuple[str, ...]) -> Planned:
-    config = composer.compose(lines)
-    config.hydra.job.num = config.hydra.job.id = number
-    config.hydra.job.override_dirname = config.hydra.job.override_dirname.replace("++", "")
-    with hydra_errors():
-        name = str(config.hydra.sweep.subdir)
-    own = [override for override in composer.parse(lines) if not override.is_hydra_override()]
-    keys = {
-        o.key_or_group: v if isinstance(v := o.value(), str) else o.get_value_string() for o in own
-    }
-    overrides = [*lines, f"hydra.sweep.subdir={quoted(name)}"]
-    try:
-        typed = [str(override.input_line).lstrip("+") for override in own]
-        job = Job(new_run_config(plain(config)), directory / name, typed, label=f"[{name}] ")
-        job.try_game()
-        return Planned(name, overrides, keys, replace(job, stop_file=directory / sweep.STOP))
-    except InputError as error:  # one impossible value does not stop the rest
-        return Planned(name, overrides, keys, error)
+    def _begin(self) -> None:
+        plan = self.plan if self.is_planned else {}
+        sweep.add_to_plan(self.directory, {name: self.keys[name] for name in plan})
+        size = f" of {len(plan)} run{'s' * (len(plan) > 1)}" if plan else ""
+        print(f"A sweep{size} in {self.directory}", flush=True)
+        (self.directory / sweep.STOP).unlink(missing_ok=True)
+        for name, entry in plan.items():
+            sweep.failure_file(self.directory, name).unlink(missing_ok=True)
+            if isinstance(entry, InputError):
+                sweep.record_failure(self.directory, name, one_line(entry))
+                print(f"[{name}] Failed: {one_line(entry)}", file=sys.stderr)
 
+    def _stop(self, number: int, _frame: object) -> None:
+        """Pass a first signal on to the jobs, on whichever machine they are. A second one exits."""
+        (self.directory / sweep.STOP).touch()
+        self.stopped = self.stopped or (number, time.monotonic())
+        if time.monotonic() - self.stopped[1] > ECHO_SECONDS:
+            stop_now(number)
 
-def _refuse_another_sweep(directory: Path, plan: list[Planned]) -> None:
-    if files.read_config(directory) is not None:
-        raise InputError(f"{directory} holds a run; it is left alone: choose another directory")
-    for entry in plan:
-        if isinstance(entry.job, Job):
-            refuse_another_run(entry.job.directory, entry.job.config)
-        elif files.read_config(directory / entry.name) is not None:
-            raise entry.job
+    def _launch(self, names: list[str] | None) -> bool:
+        """Run those that have not come to an end. Returns whether the sweeper came to its own."""
+        directory, launcher = self.directory, self.master.hydra.launcher
+        names = names and sweep.pending(directory, names)
+        if names == [] or self.stopped:
+            return True
+        overrides = [*self.overrides, f"hydra.sweep.dir={quoted(directory.absolute())}"]
+        if names:
+            OmegaConf.register_new_resolver("planned", list(self.plan).__getitem__, replace=True)
+            overrides.append("hydra.sweep.subdir='${planned:${hydra.job.num}}'")
+        else:  # the sweeper reports keys as they are written
+            overrides = [
+                line if line.startswith(("++problem.", "++hydra.")) else line.lstrip("+")
+                for line in overrides
+            ]
+        at_once = len(self.plan) if names else self.master.hydra.sweeper.get("n_jobs", 1)
+        fixed = [lines[0].lstrip("+") for lines in self._choices(self.overrides) if len(lines) == 1]
+        job = SweepJob(directory, names, typed_keys(fixed), threads_each(launcher, at_once))
+        earlier = submitted(launcher)
+        try:
+            self.composer.launch(job.run, "--multirun", *overrides)
+            return True
+        except Exception as error:  # a process was killed, or the cluster refused
+            cause = one_line(error)[:300]
+        if ids := submitted(launcher) - earlier:
+            wait_for(launcher, ids)
+        left = sweep.pending(directory, names or sweep.read_plan(directory))
+        killed = [name for name in left if sweep.was_killed(directory, name)]
+        if not killed or not names:
+            print(f"hji-train: the launcher stopped: {cause}", file=sys.stderr)
+        if ids or len(names or []) <= 1:
+            for name in killed:
+                sweep.record_failure(directory, name, f"its process was killed\n{cause}")
+        elif (
+            killed
+        ):  # joblib kills every worker when one dies: alone, each shows whose fault it was
+            for group in [*([name] for name in killed), [n for n in left if n not in killed]]:
+                self._launch(group)
+        return bool(names)

@@ -3,10 +3,17 @@
 import argparse
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hji_cli.cli.command import Parser, execute
 from hji_cli.errors import InputError
+
+if TYPE_CHECKING:
+    from hji_cli.cli.composition import Composer
+    from hji_cli.run.request import Request
 
 MANUAL = """\
 hji-train: solve the HJI equation of a game, and say how wrong the answer is.
@@ -21,13 +28,13 @@ hji-train: solve the HJI equation of a game, and say how wrong the answer is.
 
 Keys (the first choice is the default; docs/config.md has them all)
   problem             obstacle2d, pubsub, lq, cole_hopf, air3d, custom
-  method              pi, direct, grid (up to three states)
+  method              pi, direct, grid (a few states only)
   network             mlp, sine, factored; network.terminal=hard or soft
   sampler             rollout, uniform
   schedule            default, quick, precise, published
   experiment          published: the paper's whole set-up
   seed, device        0; auto takes a GPU if there is one
-  train.max_seconds   fit the whole schedule into this wall time
+  train.max_seconds   fit the run into this wall time
   train.target_error  train until the estimated error is below this
   train.warm_start    start from another run's network
   train.extend        with resume=: train a finished run further, this many times as long
@@ -35,13 +42,16 @@ Keys (the first choice is the default; docs/config.md has them all)
   eval.reference      true: compute a built-in game's reference if none ships
   check               true: check the game and stop
   game                with resume=: the file of your own game
+  recipe.*            any tuned number; --cfg job lists them
   hydra.run.dir       where the run goes (hydra.sweep.dir for a sweep); else under outputs/
   hydra/launcher      with -m: joblib (this machine) or submitit_slurm
+  hydra/sweeper       with -m: optuna, which minimises the estimated error
 
 Flags
   -m, --multirun      a run for each combination of comma-separated values
   --cfg job           print the config and stop
   --config-dir DIR    your own YAML files for any group, such as DIR/experiment/mine.yaml
+  --info, -sc install=bash   Hydra's view of the config; its shell completion
   --version, --help
 """
 
@@ -56,37 +66,61 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _train(arguments: argparse.Namespace, started: float) -> int:
     # Each import waits until it is needed: Hydra takes 0.3 s, and torch over a second.
     from hji_cli.cli.composition import Composer, hydra_errors, plain
-    from hji_cli.cli.job import Job, resumed_job
-    from hji_cli.cli.train_config import TrainConfig, new_run_config
+    from hji_cli.cli.sweep import Sweep, check, is_requested
+    from hji_cli.run.config import RunConfig
+    from hji_cli.run.request import new_request, resumed_request
     from hji_cli.storage.run_directory import to_yaml
 
-    composer = Composer("train", TrainConfig, arguments.config_dir)
-    overrides = [composer.normalise(o, arguments.multirun) for o in arguments.overrides]
-    _refuse_ignored_keys(overrides, arguments.multirun)
-    if arguments.multirun and not arguments.cfg:
-        from hji_cli.cli.sweep import run_sweep
-
-        return run_sweep(composer, overrides)
-    composed = composer.compose(overrides)
-    data = plain(composed)
+    composer = Composer("train", RunConfig, arguments)
+    keys = [line.lstrip("+").partition("=")[0] for line in composer.overrides]
+    composed = (
+        None if arguments.multirun and not arguments.cfg else composer.compose(composer.overrides)
+    )
+    if composed is None or (not arguments.cfg and is_requested(composed, keys)):
+        if "hydra.run.dir" in keys:
+            raise InputError("hydra.run.dir is for one run; a sweep takes hydra.sweep.dir")
+        return Sweep(composer).run()
+    config = RunConfig(**plain(composed))
     with hydra_errors():
         directory = Path(str(composed.hydra.run.dir))
-    if data.get("resume") is not None:
-        job = resumed_job(data, overrides, directory)
+    if config.resume is None:
+        request = new_request(config, directory, arguments.overrides)
     else:
-        job = Job(new_run_config(data), directory, arguments.overrides)
+        request = resumed_request(config, keys)
+        if (
+            "hydra.run.dir" in keys
+            and directory.resolve() != Path(request.directory or "").resolve()
+        ):
+            raise InputError("hydra.run.dir: a resumed run stays in place; copy it first")
     if arguments.cfg:
-        print(to_yaml(job.config.plain()), end="")
-        return 0
-    return job.run(started)
+        print(to_yaml(request.config.plain()), end="")
+    elif config.check:
+        check(request)
+    else:
+        chdir = bool(composed.hydra.job.chdir)
+        _run(composer, replace(request.checked(), started=started), chdir)
+    return 0
 
 
-def _refuse_ignored_keys(overrides: list[str], sweep: bool) -> None:
-    """Hydra would accept these without a word, and the run would not go where it was sent."""
-    for key in (override.partition("=")[0] for override in overrides):
-        if sweep and key == "hydra.run.dir":
-            raise InputError("hydra.run.dir is for one run; a sweep takes hydra.sweep.dir")
-        if not sweep and key.startswith(("hydra.sweep.", "hydra/launcher", "hydra.mode")):
-            raise InputError(f"{key} is for a sweep: add -m")
-        if key.startswith(("hydra/sweeper", "hydra.sweeper", "hydra.job.chdir")):
-            raise InputError(f"{key} is not supported; sweep with -m key=a,b or key='range(5)'")
+def _run(composer: "Composer", request: "Request", chdir: bool) -> None:
+    """As a job of Hydra's, so that its callbacks, env_set and chdir apply."""
+    from hji_cli.cli.composition import quoted
+    from hji_cli.run.console import Console
+    from hji_cli.run.driver import requested_game, run
+
+    game, directory = requested_game(request), Path(request.directory or "").absolute()
+    request, is_new, errors = request.absolute() if chdir else request, not directory.exists(), []
+
+    def job(_config: object) -> float | None:
+        try:
+            return run(request, game, Console()).estimated_error
+        except Exception as error:  # Hydra would add lines of its own
+            errors.append(error)
+            return None
+
+    composer.launch(job, *composer.overrides, f"hydra.run.dir={quoted(directory)}")
+    if errors:
+        if is_new:  # a run refused before its start leaves nothing behind
+            with suppress(OSError):
+                directory.rmdir()
+        raise errors[0]

@@ -1,17 +1,13 @@
 """What can be chosen about a solver. None means: from the game's own numbers."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import field
+from typing import Literal
 
 from hji_cli.recipe import Recipe
+from hji_cli.schema import bounded, validated
 
 
-def bounded(default: float | None, lowest: float, highest: float) -> Any:
-    """A numeric field with the closed range that the commands enforce."""
-    return field(default=default, metadata={"range": (lowest, highest)})
-
-
-@dataclass(frozen=True)
+@validated
 class NetworkSettings:
     kind: Literal["mlp", "sine", "factored"] = "mlp"
     terminal: Literal["hard", "soft"] = "hard"
@@ -20,7 +16,7 @@ class NetworkSettings:
     scaled: bool = True  # False: the raw (t, x) in, the raw output out, plain Glorot weights
 
 
-@dataclass(frozen=True)
+@validated
 class SamplerSettings:
     kind: Literal["rollout", "uniform"] = "rollout"
     points: int | None = bounded(None, 1, 4_000_000)  # in each policy iteration's pool
@@ -28,7 +24,7 @@ class SamplerSettings:
     slice_share: float | None = bounded(None, 0.0, 1.0)  # of the paths that start on a slice
 
 
-@dataclass(frozen=True)
+@validated
 class ScheduleSettings:
     iterations: int | None = bounded(None, 1, 10_000_000)
     steps: int | None = bounded(None, 1, 10_000_000)  # in each policy iteration
@@ -41,7 +37,7 @@ class ScheduleSettings:
     first_policies: Literal["greedy", "random"] = "greedy"
 
 
-@dataclass(frozen=True)
+@validated
 class GridSettings:
     tolerance: float = bounded(1e-4, 1e-12, 1.0)  # refining stops at this estimated error
     effort: float = bounded(1.0, 1e-4, 1e5)  # scales the work after which refining stops anyway
@@ -51,13 +47,13 @@ class GridSettings:
     symmetry: bool = True  # look for mirror symmetries, each of which halves the grid
 
 
-@dataclass(frozen=True)
+@validated
 class Settings:
     method: Literal["pi", "direct", "grid"] = "pi"
     seed: int = bounded(0, 0, 2**32 - 1)
     compile: Literal["auto", "always", "never"] = "auto"
-    network: NetworkSettings = NetworkSettings()
-    sampler: SamplerSettings = SamplerSettings()
-    schedule: ScheduleSettings = ScheduleSettings()
-    grid: GridSettings = GridSettings()
+    network: NetworkSettings = field(default_factory=NetworkSettings)
+    sampler: SamplerSettings = field(default_factory=SamplerSettings)
+    schedule: ScheduleSettings = field(default_factory=ScheduleSettings)
+    grid: GridSettings = field(default_factory=GridSettings)
     recipe: Recipe = field(default_factory=Recipe)

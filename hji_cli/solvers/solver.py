@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.budget import Budget
@@ -24,6 +24,8 @@ class Solver(ABC):
     A subclass is built as `cls(equation, settings, warm_start=None, seconds=None)`, where `seconds`
     is the wall time that its sizes are to suit. It raises InputError for what it cannot solve.
     """
+
+    fills_time: ClassVar[bool] = True  # whether a deadline stretches its schedule, or only caps it
 
     @property
     @abstractmethod

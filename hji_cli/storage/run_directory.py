@@ -1,12 +1,11 @@
 """The files of one run, and the rule that a directory belongs to one config and one process."""
 
-import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -14,13 +13,16 @@ from filelock import FileLock, Timeout
 from hji_cli.errors import InputError
 from hji_cli.storage.files import write_atomically
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 CHECKPOINT = Path("checkpoints/last.pt")
-CONFIG = Path(".hydra/config.yaml")
+CONFIG, OVERRIDES = Path(".hydra/config.yaml"), Path(".hydra/overrides.yaml")
 METRICS, SUMMARY, LOG, SWEEP = "metrics.csv", "summary.json", "train.log", "sweep.json"
 
 
 @contextmanager
-def claim(directory: Path) -> Iterator[None]:
+def job_lock(directory: Path) -> Iterator[None]:
     """Keep other processes out. The system frees the lock however this one ends."""
     is_new = not directory.exists()
     directory.mkdir(parents=True, exist_ok=True)
@@ -28,15 +30,22 @@ def claim(directory: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise InputError(f"{directory} is in use by another hji-train; it is left alone") from None
+        raise InputError(f"{directory} is in use by another run; it is left alone") from None
     try:
         yield
     finally:
-        if is_new and [file.name for file in directory.iterdir()] == [".lock"]:
+        if [file.name for file in directory.iterdir()] == [".lock"]:
             with suppress(OSError):  # a run refused before its start leaves nothing behind
                 (directory / ".lock").unlink()
-                directory.rmdir()
+                if is_new:
+                    directory.rmdir()
         lock.release()
+
+
+def existing(directory: Path, patterns: Iterable[str | Path]) -> list[Path]:
+    """The directory's files that match, relative to it."""
+    found = (file for pattern in patterns for file in directory.glob(str(pattern)))
+    return [file.relative_to(directory) for file in found]
 
 
 def read_config(directory: Path) -> dict[str, Any] | None:
@@ -51,10 +60,14 @@ def read_config(directory: Path) -> dict[str, Any] | None:
 
 
 def write_config(directory: Path, config: dict[str, Any], overrides: Sequence[str]) -> None:
-    file = directory / CONFIG
-    file.parent.mkdir(exist_ok=True)
-    write_atomically(file.with_name("overrides.yaml"), to_yaml(list(overrides)))
-    write_atomically(file, to_yaml(config))
+    write_atomically(directory / CONFIG, to_yaml(config))
+    write_atomically(directory / OVERRIDES, to_yaml(list(overrides)))
+
+
+def has_overrides(directory: Path, overrides: Sequence[str]) -> bool:
+    """Whether the run was started with exactly these."""
+    file = directory / OVERRIDES
+    return file.is_file() and file.read_text("utf-8") == to_yaml(list(overrides))
 
 
 def to_yaml(data: Any) -> str:
@@ -78,29 +91,29 @@ def as_json(data: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(data), parse_constant=lambda _: None)
 
 
-class MetricsFile:
-    """metrics.csv. It starts as `rows`, which drops whatever followed the last checkpoint."""
+def write_metrics(directory: Path, rows: list[dict[str, Any]], only_last: bool = False) -> None:
+    """metrics.csv. With `only_last` it has the other rows already, and just grows if it can."""
+    import pandas as pd
 
-    def __init__(self, directory: Path, rows: list[dict[str, Any]]):
-        self.file, self.rows = directory / METRICS, rows
-        self._rewrite()
+    file = directory / METRICS
+    grows = only_last and len(rows) > 1 and rows[-1].keys() == rows[0].keys()
+    table = pd.DataFrame(rows[-1:] if grows else rows, dtype=object)
+    if grows:
+        table = table.reindex(columns=pd.read_csv(file, nrows=0).columns)
+        table.to_csv(file, mode="a", header=False, index=False, lineterminator="\n")
+    else:
+        table = table.reindex(columns=[*dict.fromkeys(["iteration", "step", "seconds", *table])])
+        write_atomically(file, table.to_csv(index=False, lineterminator="\n"))
 
-    def append(self, row: dict[str, Any]) -> None:
-        self.rows.append(row)
-        if row.keys() - self.columns:
-            self._rewrite()
-        else:
-            with open(self.file, "a", newline="") as file:
-                csv.DictWriter(file, self.columns, lineterminator="\n").writerow(row)
 
-    def clear(self) -> None:
-        self.rows.clear()
-        self._rewrite()
+def read_metrics(directory: Path) -> "pd.DataFrame":
+    """Empty if there are none."""
+    import pandas as pd
 
-    def _rewrite(self) -> None:
-        names = ["iteration", "step", "seconds", *(name for row in self.rows for name in row)]
-        self.columns, text = list(dict.fromkeys(names)), io.StringIO()
-        writer = csv.DictWriter(text, self.columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.rows)
-        write_atomically(self.file, text.getvalue())
+    file = directory / METRICS
+    text = file.read_text("utf-8") if file.is_file() else ""
+    whole_lines = text.rpartition("\n")[0]  # a run may be writing the last one
+    try:
+        return pd.read_csv(io.StringIO(whole_lines), dtype=float) if whole_lines else pd.DataFrame()
+    except ValueError:
+        raise InputError(f"{file} holds something other than numbers") from None

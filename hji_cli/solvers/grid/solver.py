@@ -65,6 +65,8 @@ def solve_grid(
 
 
 class GridSolver(Solver):
+    fills_time = False
+
     def __init__(
         self,
         equation: Equation,

@@ -7,4 +7,8 @@ from hji_cli.storage.migrations import grid, network
 
 def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     solver = grid if content["config"]["method"] == "grid" else network
-    return solver.from_format_1(content)
+    goal, summary = content.pop("goal"), content["summary"]
+    goal["extension"] = goal.pop("extend")
+    if summary["status"] == "finished":
+        summary["solution_step"] = summary["steps"]
+    return solver.from_format_1(content) | {"budget": goal, "latest_solution": None, "model": None}

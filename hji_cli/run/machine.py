@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hji_cli.errors import InputError
@@ -22,14 +24,29 @@ def choose_device(name: str) -> "torch.device":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
-        raise InputError(f"device={name}, but torch finds {found} GPUs here; use device=cpu")
+        raise InputError(f"device={name}, but torch finds {found} GPUs here; use `device=cpu`")
     return device
 
 
-def spare_busy_cores() -> None:
-    """Call before torch is imported. Its threads wait by spinning for long, which slows a run
-    tens of times once another program takes one of its cores."""
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+def gpu_for(slot: int, name: str) -> str:
+    """The device of the job in this slot among those running at once: each takes its own GPU."""
+    import torch
+
+    count = torch.cuda.device_count()
+    return f"cuda:{slot % count}" if count > 1 and name in ("auto", "cuda") else name
+
+
+@contextmanager
+def using_threads(count: int | None, cores: int | None) -> Iterator[None]:
+    """`count` of them, or else as many as suit the `cores`."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or min(cores or available_threads(), MOST_THREADS))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def available_threads() -> int:

@@ -1,44 +1,51 @@
-"""The errors that a run logs: against eval.points, and against a built-in game's reference."""
+"""The errors that a run logs: against given points, and against a built-in game's reference."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hji_cli.analysis.score import Score, score
-from hji_cli.cli.train_config import EvalKeys
 from hji_cli.errors import InputError
-from hji_cli.games.catalog import GameSpec
 from hji_cli.problem.equation import Equation
 from hji_cli.references import reference_for
 from hji_cli.solvers.solution import Solution
+from hji_cli.storage.checkpoint import recorded_spec
 from hji_cli.storage.points import read_points
 
 DOMAIN_POINTS, SLICE_NODES, MOST_POINTS = 2000, 41, 10_000
+SCORES = {
+    "true_error": "True error over the domain at t = 0",
+    "slice_error": "True error on the slice at t = 0",
+    "error": "Error on `points`",
+}
 
 
 class Scorer:
-    """`points` is what a checkpoint kept of eval.points, so that resuming needs no file."""
+    """`config` is the run's, as recorded. A `stored` checkpoint has its points already."""
 
     def __init__(
-        self, spec: GameSpec, equation: Equation, keys: EvalKeys, points: dict[str, Any] | None
+        self,
+        config: dict[str, Any],
+        equation: Equation,
+        points: Path | None = None,
+        stored: dict[str, Any] | None = None,
     ):
-        self.spec, self.equation, self.keys = spec, equation, keys
-        self.points = points or self._read_points()
+        self.spec, self.equation = recorded_spec(config), equation
+        self.points = stored["points"] if stored else self._read_points(points)
         self.tables: dict[str, tuple[Tensor, ...]] = {}
         if self.points:
             self.tables["error"] = tuple(v.to(equation.device) for v in self.points.values())
-        if keys.reference and spec.name == "custom":
-            raise InputError("eval.reference is for built-in games; compare with a method=grid run")
         self.find_reference(compute=False)
 
-    def _read_points(self) -> dict[str, Any] | None:
-        if self.keys.points is None:
+    def _read_points(self, file: Path | None) -> dict[str, Any] | None:
+        if file is None:
             return None
-        points = read_points(self.keys.points, self.equation)
+        points = read_points(file, self.equation)
         if points.reference is None:
-            raise InputError(f"eval.points: {self.keys.points} has no column called reference")
+            raise InputError(f"`points`: {file} has no column called reference")
         rows = torch.randperm(len(points.t), generator=torch.Generator().manual_seed(0))
         return {name: v.cpu()[rows[:MOST_POINTS]] for name, v in vars(points).items()}
 
@@ -48,7 +55,7 @@ class Scorer:
         self.reference = reference_for(self.spec, compute, progress)
         if self.reference is not None:
             generator = torch.Generator(self.equation.device).manual_seed(0)
-            x = self.equation.domain.sample(DOMAIN_POINTS, generator)
+            x = self.equation.sample(DOMAIN_POINTS, generator)
             self.tables["true_error"] = self._table(x)
 
     def _table(self, x: Tensor) -> tuple[Tensor, ...]:

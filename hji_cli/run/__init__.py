@@ -1,0 +1,1 @@
+"""One run from its config to its result, for `solve` and hji-train alike."""

@@ -1,0 +1,93 @@
+"""What a run keeps: its checkpoint's content, and the files of its directory if it has one."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from hji_cli.problem.equation import Equation
+from hji_cli.run.request import Request
+from hji_cli.run.signals import holding_signals
+from hji_cli.solvers.budget import Budget
+from hji_cli.solvers.solution import Solution
+from hji_cli.solvers.solver import Solver
+from hji_cli.storage import run_directory as files
+from hji_cli.storage.checkpoint import new_content, read_checkpoint, write_checkpoint
+
+PACKAGES = ("hji", "torch", "numpy", "hydra-core")
+
+
+class Record:
+    """Nothing is written before `begin`, so a refused run leaves its directory as it was.
+
+    Once a solution has been kept, further training goes on beside it, as `latest_solution`.
+    """
+
+    def __init__(self, request: Request, equation: Equation, stored: dict[str, Any] | None):
+        self.request, self.directory, self.device = request, request.directory, equation.device
+        self.content = stored or new_content(request.config.plain(), equation)
+        self.rows: list[dict[str, Any]] = self.content["metrics"]
+        summary = self.content["summary"]
+        self.step, self.seconds = summary.get("steps", 0), summary.get("seconds", 0.0)
+        self.findings: dict[str, Any] = {}  # of the solution that is kept
+        if "solution_step" in summary:
+            self.findings = {k: v for k, v in summary.items() if k not in ("message", "target_met")}
+
+    def begin(self, points: dict[str, Any] | None) -> None:
+        self.content["points"] = points
+        if self.directory:
+            if files.read_config(self.directory) is None:
+                files.write_config(self.directory, self.content["config"], self.request.overrides)
+            files.write_metrics(self.directory, self.rows)
+
+    def add_row(self, row: dict[str, Any]) -> None:
+        self.rows.append(row)
+        if self.directory:
+            files.write_metrics(self.directory, self.rows, only_last=True)
+
+    def save_progress(self, solver: Solver, budget: Budget) -> None:
+        """Until a run ends it counts as interrupted, as a kill leaves it."""
+        state = None if solver.solution is None else solver.solution.state()
+        self.content["latest_solution" if self.findings else "solution"] = state
+        self.content |= {"training": solver.state(), "budget": budget.state()}
+        self.seconds = budget.seconds
+        self.save("interrupted")
+
+    def keep(self, solution: Solution, findings: dict[str, Any]) -> None:
+        """Make this the run's answer. `findings` has the step that it dates from."""
+        latest = self.content["latest_solution"] or self.content["solution"]
+        is_latest = findings["solution_step"] == self.step
+        self.content["solution"] = latest if is_latest else solution.state()
+        self.content["latest_solution"], self.findings = None if is_latest else latest, findings
+
+    def save(self, status: str, **more: Any) -> None:
+        config = self.request.config
+        summary = {"status": status, "seconds": round(self.seconds, 3), "steps": self.step}
+        setting = {
+            "problem": config.problem["name"],
+            "method": config.method,
+            "seed": config.seed,
+            "device": str(self.device),
+            "threads": torch.get_num_threads(),
+            "versions": VERSIONS,
+        }
+        found = {"estimated_error": None} | self.findings
+        self.content["summary"] = files.as_json(summary | found | summary | setting | more)
+        self._write()
+
+    def diverged(self, cause: str) -> None:
+        """The last checkpoint stays, without the rows that followed it."""
+        if self.directory:
+            self.content = read_checkpoint(self.directory / files.CHECKPOINT)
+            self.content["summary"] |= {"status": "diverged", "message": cause}
+            self._write()
+
+    def _write(self) -> None:
+        if self.directory:
+            with holding_signals():
+                write_checkpoint(self.directory / files.CHECKPOINT, self.content)
+                files.write_json(self.directory / files.SUMMARY, self.content["summary"])
+
+
+VERSIONS = {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}
