@@ -2,13 +2,14 @@ import math
 
 import pytest
 import torch
-from trust_games import Formula, Homing, Line, Reach, Tug
+from trust_games import Avoid, Formula, Homing, Line, Reach, Tug
 
 from hji_cli import InputError
-from hji_cli.analysis.payoff import Payoff
+from hji_cli.analysis.payoff import RunningPayoff
 from hji_cli.analysis.play import play
 from hji_cli.analysis.score import score
 from hji_cli.analysis.simulate import simulate
+from hji_cli.paths import even_times
 
 
 def seeded():
@@ -28,7 +29,7 @@ def test_payoff_gathered_forwards_is_the_backward_recursion():
     lower, expected = lower - 1.5, torch.zeros(500)
     for step in reversed(range(9)):
         expected = (cost[step] + expected).minimum(upper[step]).maximum(lower[step])
-    payoff = Payoff(expected)
+    payoff = RunningPayoff(expected)
     for step in range(9):
         payoff.bound(lower[step], upper[step])
         payoff.add(cost[step])
@@ -36,7 +37,7 @@ def test_payoff_gathered_forwards_is_the_backward_recursion():
 
 
 def test_leaving_after_a_tube_is_decided_does_not_count():
-    payoff = Payoff(torch.zeros(2))
+    payoff = RunningPayoff(torch.zeros(2))
     payoff.bound(None, torch.tensor([1.0, 3.0]))
     payoff.watch(torch.tensor([False, False]))
     value, left = payoff.settle(torch.tensor([2.0, 2.0]))
@@ -59,6 +60,15 @@ def test_starts_keep_their_own_times_and_leaving_is_counted():
     assert paths.left.tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize(
+    ("game", "failed"), [(Reach(), [False, True]), (Avoid(2.0), [True, False])]
+)
+def test_each_path_of_a_tube_says_whether_it_failed(game, failed):
+    solution = Formula(game, lambda left, x: x.abs())
+    assert simulate(solution, 0.0, torch.tensor([[1.2], [1.8]])).failed.tolist() == failed
+    assert simulate(Formula(Homing(), lambda left, x: x), 0.0, torch.ones(1, 1)).failed is None
+
+
 def test_an_unknown_disturbance_is_refused():
     with pytest.raises(InputError, match="worst, random or none"):
         simulate(Formula(Homing(), lambda left, x: x), 0.0, torch.zeros(1, 1), "worse")
@@ -67,14 +77,14 @@ def test_an_unknown_disturbance_is_refused():
 def test_play_earns_the_value_with_far_less_noise_than_plain_simulation():
     solution = Formula(Tug(), Tug().exact)
     t, x = torch.zeros(500), torch.ones(500, 1)
-    payoff = play(solution, t, x, 100, seeded())[0]
+    payoff = play(solution, even_times(t, 1.0, 100), x, seeded())[0]
     assert payoff.mean() == pytest.approx(solution.value(t, x)[0].item(), abs=2e-3)
     assert payoff.std() < simulate(solution, t, x, steps=100, generator=seeded()).cost.std() / 10
 
 
 def test_copies_meet_the_same_noise():
     t, x = torch.zeros(6), torch.ones(6, 1)
-    payoff = play(Formula(Tug(), Tug().exact), t, x, 10, seeded(), copies=2)[0]
+    payoff = play(Formula(Tug(), Tug().exact), even_times(t, 1.0, 10), x, seeded(), copies=2)[0]
     assert payoff[:3].equal(payoff[3:]) and len(payoff.unique()) == 3
 
 
@@ -87,5 +97,6 @@ def test_a_path_that_blows_up_spoils_no_other():
             return x[:, 0]
 
     solution = Formula(Explosive(), lambda left, x: x)
-    payoff = play(solution, torch.zeros(2), torch.tensor([[0.5], [2.0]]), 100, seeded())[0]
+    times = even_times(torch.zeros(2), 1.0, 100)
+    payoff = play(solution, times, torch.tensor([[0.5], [2.0]]), seeded())[0]
     assert payoff[0] == pytest.approx(math.sqrt(0.5), rel=1e-3) and payoff[1].isnan()

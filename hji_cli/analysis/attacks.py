@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hji_cli.analysis.play import is_noisy
 from hji_cli.analysis.work import Work
 from hji_cli.paths import Step, brownian, even_times, gradient, rollout
 from hji_cli.solvers.solution import Decision, Solution
@@ -35,7 +36,7 @@ class Attacker:
         """x (n, d) are a few typical states."""
         self.solution, self.equation, self.generator = solution, solution.equation, generator
         self.attacks = list(ATTACKS) if self.equation.k else ["policy"]
-        self.noisy = bool(self.equation.sigma(x.new_zeros(len(x)), x).any())
+        self.noisy = is_noisy(self.equation, x.new_zeros(len(x)), x)
         self.path_steps = 0  # taken so far, by all paths together
         work = Work.of(lambda: [self._wins(x, attack, 1) for attack in self.attacks], len(x))
         self.seconds_per_step = work.per_row / len(self.attacks)  # of one path
@@ -57,7 +58,7 @@ class Attacker:
         if attack == "feint":
             slope = torch.empty_like(x).normal_(generator=self.generator)
             paths = paths._replace(
-                extreme=equation.policy(t, x, slope / equation.domain.half_width)[1]
+                extreme=self.solution.greedy_actions(t, x, slope / equation.domain.half_width)[1]
             )
         times = even_times(t[:1], equation.T, steps)
         noise = brownian(equation, self.generator) if self.noisy else None
@@ -91,7 +92,7 @@ class Attacker:
                 there = equation.wrap(x + equation.drift(t, x, own.a, own.b) * ahead[:, None])
                 return equation.bounds(t + ahead, there).clip(torch.full_like(t, torch.inf))
 
-            return own._replace(b=equation.policy(t, x, gradient(foreseen, t, x))[1])
+            return own._replace(b=self.solution.greedy_actions(t, x, gradient(foreseen, t, x))[1])
         return own
 
     def _decided(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,26 +1,25 @@
 """How wrong a solution is, found without a reference."""
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from hji_cli.analysis.deviation import Playoff
-from hji_cli.analysis.integral import MOST_COLUMNS, PROBES, Integral
+from hji_cli.analysis.causes import rounding_cause, training_cause, unseen_by_paths
+from hji_cli.analysis.integral import MOST_COLUMNS
+from hji_cli.analysis.plans import Gains, PlanSearch
+from hji_cli.analysis.play import PlayEstimator, free_players
 from hji_cli.analysis.safety import CONFIDENCE, certify
-from hji_cli.analysis.score import Score
-from hji_cli.analysis.survey import TYPICAL, Method, Survey, choose_method, visited
-from hji_cli.analysis.verdict import Assessment, Evidence
+from hji_cli.analysis.samples import Error, ErrorSamples, Estimator, choose_estimator, visited
+from hji_cli.analysis.time_scales import TYPICAL, TimeScales
+from hji_cli.analysis.verdict import Assessment
 from hji_cli.analysis.work import Work
 from hji_cli.problem.noise import Noise
 from hji_cli.recipe.analysis import DEFAULT_RECIPE, AnalysisRecipe
-from hji_cli.solvers.grid import GridSolution
-from hji_cli.solvers.pinn.neural import NetworkSolution
-from hji_cli.solvers.solution import Solution
+from hji_cli.solvers.solution import Convergence, Solution
 
-AT_ZERO, CHECK, LATER, RESIDUAL = 0.55, 0.15, 0.25, 0.05  # their shares of it
-LATER_TIMES = 0.25, 0.5, 0.75  # of the horizon
-FEWEST_STARTS, MOST_STARTS = 24, 4096
+AT_ZERO, CHECK, PLANS, LATER, WORST, RESIDUAL = 0.47, 0.11, 0.12, 0.22, 0.04, 0.04  # of the work
 SUSPECTS = 8  # starts that are measured afresh for the largest error
 QUANTILES = {"median": 0.5, "90%": 0.9, "99%": 0.99, "maximum": 1.0}
 
@@ -29,9 +28,7 @@ def estimate_error(
     solution: Solution, seed: int = 0, recipe: AnalysisRecipe = DEFAULT_RECIPE
 ) -> float:
     """The relative L2 error over the domain at t = 0: `assess`'s figure, without the rest."""
-    if isinstance(solution, GridSolution):
-        return solution.estimated_error
-    return _Assessor(solution, seed, recipe.estimate_seconds).at_zero()[0].relative
+    return _Assessor(solution, seed, recipe).at_zero().estimated_error
 
 
 def assess(
@@ -42,92 +39,142 @@ def assess(
     confidence: float = CONFIDENCE,
 ) -> Assessment:
     """Every figure, and a verdict. `risk` and `confidence` are `certify`'s, for a tube."""
-    safety = None
-    if solution.equation.is_tube:
-        safety = certify(solution, risk, confidence, seed, recipe)
-    return replace(_errors(solution, seed, recipe.estimate_seconds), safety=safety)
-
-
-def _errors(solution: Solution, seed: int, seconds: float) -> Assessment:
-    if isinstance(solution, GridSolution):
-        return _assess_grid(solution, seed)
-    assessor = _Assessor(solution, seed, seconds)
-    zero, evidence = assessor.at_zero()
-    later, suspects = assessor.follow_up(zero)
-    sizes = suspects.errors.mean(0).view(-1, SUSPECTS).mean(0).abs()
-    worst = suspects.x[sizes.argmax()].tolist()
-    largest = sizes.max().maximum(zero.mean_square.sqrt()).item()
-    residual, outside = assessor.residual_sizes()
-    return Assessment(
-        evidence,
-        replace(Score.of(zero.mean_square, zero.value, largest), relative=zero.relative),
-        later={round(part.t[0].item(), 12): part.relative for part in later},
-        worst=dict(zip(solution.equation.game.state_names, worst, strict=True)),
-        residual=residual,
-        outside=outside,
-        left=zero.left.double().mean().item(),
-        lost=zero.samples.isnan().double().mean().item(),
-    )
+    is_tube = solution.equation.is_tube
+    safety = certify(solution, risk, confidence, seed, recipe) if is_tube else None
+    assessor = _Assessor(solution, seed, recipe)
+    return replace(assessor.completed(assessor.at_zero()), safety=safety)
 
 
 class _Assessor:
-    def __init__(self, solution: Solution, seed: int, seconds: float):
-        self.solution, self.equation, self.seconds = solution, solution.equation, seconds
+    estimator: Estimator  # this and the next only where the solver has no errors of its own
+    zero: ErrorSamples
+
+    def __init__(self, solution: Solution, seed: int, recipe: AnalysisRecipe):
+        self.solution, self.equation, self.recipe = solution, solution.equation, recipe
         # Training draws from other streams, so every point here is fresh.
         self.generator = torch.Generator(self.equation.device).manual_seed(seed + 2**20 + 1)
+        self.scales = TimeScales.of(solution, self.generator, recipe)
         count = min(2048, max(TYPICAL, 2**16 // self.equation.d))
-        self.t, self.x = visited(solution, count, self.generator)
-        self.method = choose_method(solution, self.t, self.x, self.generator)
-        self.noisy = bool(self.equation.sigma(self.t, self.x).any())
+        self.t, self.x = visited(solution, count, self.scales, self.generator)
+        self.typical = self.t[:TYPICAL], self.x[:TYPICAL]
 
-    def at_zero(self) -> tuple[Survey, Evidence]:
-        by_play = isinstance(self.method, Playoff)
-        paths, steps, n = self._sizes(self.method, AT_ZERO + CHECK * by_play)
-        survey = Survey.take(self.method, *self._starts(n, 0.0), paths, steps, self.generator)
-        if by_play:
-            return survey, "play"
-        contradiction = self._contradiction(survey)
-        return (contradiction, "play over residual") if contradiction else (survey, "residual")
+    def at_zero(self) -> Assessment:
+        convergence = self.solution.convergence
+        return self._challenged(self._by_meshes(convergence) if convergence else self._by_paths())
 
-    def _contradiction(self, integral: Survey) -> Survey | None:
-        """Play's figures, if clearly larger: paths step over a kink thinner than their noise."""
-        playoff = Playoff(self.solution, 1, self.t[:TYPICAL], self.x[:TYPICAL], self.generator)
-        paths, steps, n = self._sizes(playoff, CHECK)
+    def completed(self, found: Assessment) -> Assessment:
+        """With the later times, the worst place, the residual, and what is to blame."""
+        equation, cause = self.equation, None
+        if not self.solution.convergence:
+            later = {time: self._later(time).error for time in self.scales.later_times()}
+            residual, outside = self._residual_sizes()
+            found = replace(
+                found if found.worst else self._with_worst(found),
+                errors=found.errors | later,
+                residual=residual,
+                outside=outside,
+                unresolved=unseen_by_paths(equation),
+            )
+            cause = training_cause(equation, self.scales)
+        causes = rounding_cause(equation, found.errors[0]), found.cause, *found.unresolved, cause
+        final = self._error(0.0, equation.T).spread
+        return replace(found, cause=next(filter(None, causes), ""), final_spread=final)
+
+    def _by_meshes(self, convergence: Convergence) -> Assessment:
+        errors = {time: self._error(rms, time) for time, rms in sorted(convergence.errors.items())}
+        return Assessment("resolutions", errors, self.recipe, unresolved=convergence.unresolved)
+
+    def _by_paths(self) -> Assessment:
+        at = self.typical, self.scales, self.generator, self.recipe
+        self.estimator = choose_estimator(self.solution, *at)
+        by_play = isinstance(self.estimator, PlayEstimator)
+        self.zero = self._measure(self.estimator, AT_ZERO + CHECK * by_play)
+        overruled = not by_play and self._play_overrules()
+        return Assessment(
+            "play" if by_play else "play over residual" if overruled else "residual",
+            {0.0: self.zero.error},
+            self.recipe,
+            starts=len(self.zero.x),
+            left=self.zero.left.double().mean().item(),
+            lost=self.zero.samples.isnan().double().mean().item(),
+        )
+
+    def _play_overrules(self) -> bool:
+        """Take play's figures if clearly larger: paths step over a kink finer than their noise."""
+        at = self.typical, self.scales, self.generator, self.recipe
+        by_play = PlayEstimator(self.solution, 1, *at)
+        steps, n = self._sizes(by_play, CHECK)
         for count in (n, 2 * n):  # play is noisy, so a finding has to repeat
-            starts = self._starts(count, 0.0)
-            fine = Survey.take(playoff, *starts, paths, steps, self.generator)
-            if fine.squares.mean() - 2 * fine.uncertainty <= 2 * integral.mean_square:
-                return None
-        # A gap that is only the time step's own error grows with that step.
-        coarse = Survey.take(playoff, *starts, paths, max(1, steps // 3), self.generator)
-        if coarse.mean_square > 2 * fine.mean_square:
-            return None
-        self.method = playoff
-        return fine
+            starts = self._starts(count)
+            fine = ErrorSamples.take(by_play, *starts, by_play.paths, steps)
+            if fine.squares.mean() - 2 * fine.uncertainty <= 2 * self.zero.mean_square:
+                return False
+        # A gap that is only the time step's own error changes with that step.
+        other = steps // 3 if steps // 3 >= self.scales.steps(1) else 3 * steps
+        pair = fine, ErrorSamples.take(by_play, *starts, by_play.paths, other)
+        finer, coarser = pair if other < steps else pair[::-1]
+        if coarser.mean_square > 2 * finer.mean_square:
+            return False
+        self.estimator, self.zero = by_play, finer
+        return True
 
-    def follow_up(self, zero: Survey) -> tuple[list[Survey], Survey]:
-        """The later times; and the worst starts again, as noise had a part in picking them."""
-        paths, steps, n = self._sizes(self.method, LATER)
-        each = max(FEWEST_STARTS // 2, n // len(LATER_TIMES) - SUSPECTS)
-        worst = zero.squares.topk(SUSPECTS).indices.repeat(min(4, each // SUSPECTS))
-        starts = [self._starts(each, share * self.equation.T) for share in LATER_TIMES]
-        t, x = map(torch.cat, zip(*starts, (zero.t[worst], zero.x[worst]), strict=True))
-        survey = Survey.take(self.method, t, x, paths, steps * 3 // 4 + 1, self.generator)
-        later = [survey.rows(slice(i * each, (i + 1) * each)) for i in range(len(starts))]
-        return later, survey.rows(slice(len(starts) * each, None))
+    def _challenged(self, found: Assessment) -> Assessment:
+        """An open-loop plan's gain is error too, if it is large and fresh starts confirm it."""
+        equation, error = self.equation, found.errors[0]
+        players = free_players(equation, *self.typical, self.generator)
+        seconds = PLANS * self.recipe.estimate_seconds / max(1, len(players))
+        for player in players:
+            search = PlanSearch(
+                self.solution, player, self.scales, self.generator, self.recipe, seconds
+            )
+            if not search.affordable:
+                continue
+            notable = max(2 * error.rms, self.recipe.rough_spread / 3 * error.spread)
+            gains = search.gains()
+            if _rms(gains.gain) > notable:
+                fresh = [search.gains(careful=True) for _ in range(4)]
+                gains = Gains(*map(torch.cat, zip(*fresh, strict=True)))
+            found = replace(found, plans=found.plans + search.tried)
+            if (rms := _rms(gains.gain)) > notable:
+                error, best = error._replace(rms=rms, size=_rms(gains.value)), gains.gain.argmax()
+                there = equation.describe(self.t.new_tensor(equation.T), gains.end[best])
+                found = replace(
+                    found,
+                    evidence="plans",
+                    errors=found.errors | {0.0: error},
+                    largest=gains.gain[best].item(),
+                    worst=self._named(gains.start[best]),
+                    cause=f"The {player} has a better plan than its policy, which leads to "
+                    f"{there}. If that is outside the domain, widen the domain to hold it",
+                )
+        return found
 
-    def residual_sizes(self) -> tuple[dict[str, float], float]:
+    def _later(self, time: float) -> ErrorSamples:
+        return self._measure(self.estimator, LATER / len(self.scales.later_times()), time)
+
+    def _with_worst(self, found: Assessment) -> Assessment:
+        """The worst starts are measured again, as noise had a part in picking them."""
+        suspects, estimator = self.zero.x[self.zero.squares.topk(SUSPECTS).indices], self.estimator
+        steps = self._sizes(estimator, AT_ZERO)[0]
+        paths = 1 if estimator.paths == 1 else estimator.paths * min(4, len(self.zero.x) // 24 or 1)
+        again = ErrorSamples.take(estimator, suspects.new_zeros(SUSPECTS), suspects, paths, steps)
+        sizes = again.errors.mean(0).abs()
+        largest = max(sizes.max().item(), found.errors[0].rms)
+        return replace(found, largest=largest, worst=self._named(suspects[sizes.argmax()]))
+
+    def _residual_sizes(self) -> tuple[dict[str, float], float]:
         """Quantiles of |R|, and its mean outside the trained region over its mean inside.
 
         In a tube, the gap to a bound counts as a residual once it is divided by the horizon.
         """
-        solution, t, x = self.solution, self.t[:TYPICAL], self.x[:TYPICAL]
-        if not isinstance(solution, NetworkSolution):
+        solution, (t, x), few = self.solution, self.typical, self.recipe.probes
+        if not solution.has_residual:
             return {}, 1.0
-        probed = Work.of(lambda: solution.residual(t, x, PROBES, self.generator), len(t))
+        probed = Work.of(lambda: solution.residual(t, x, few, self.generator), len(t))
         columns = Noise.of(self.equation, t, x).columns
         probes = columns if columns <= MOST_COLUMNS else MOST_COLUMNS // 4
-        n = max(16, int(RESIDUAL * self.seconds / (probed.per_row * max(1, probes / PROBES))))
+        seconds = RESIDUAL * self.recipe.estimate_seconds
+        n = max(16, int(seconds / (probed.per_row * max(1, probes / few))))
         t, x = self.t[:n], self.x[:n]
         residual, value = solution.residual(t, x, probes, self.generator), solution.value(t, x)
         lower, upper = self.equation.bounds(t, x)
@@ -140,21 +187,30 @@ class _Assessor:
         ratio = size[~inside].nanmean() / size[inside].nanmean()
         return dict(zip(QUANTILES, quantiles.tolist(), strict=True)), ratio.item()
 
-    def _sizes(self, method: Method, share: float) -> tuple[int, int, int]:
-        """Paths from each start, steps and starts. Errors are patchy, so starts come first."""
-        paths, steps = (4, 48) if isinstance(method, Integral) else (1 + self.noisy, 128)
-        steps, rows = method.work.fit(share * self.seconds, steps, paths * FEWEST_STARTS)
-        return paths, steps, min(MOST_STARTS, rows // paths)
+    def _measure(self, estimator: Estimator, share: float, time: float = 0.0) -> ErrorSamples:
+        steps, n = self._sizes(estimator, share, time)
+        return ErrorSamples.take(estimator, *self._starts(n, time), estimator.paths, steps)
 
-    def _starts(self, n: int, time: float) -> tuple[Tensor, Tensor]:
-        x = self.equation.domain.sample(n, self.generator)
+    def _sizes(self, estimator: Estimator, share: float, time: float = 0.0) -> tuple[int, int]:
+        """Steps and starts for a share of the work. Errors are patchy, so starts come first."""
+        recipe, left = self.recipe, 1 - time / self.equation.T
+        rows, steps = estimator.paths * recipe.fewest_starts, 2
+        if time:  # no step is longer than those from t = 0
+            rows, steps = rows // 2, math.ceil(self._sizes(estimator, AT_ZERO)[0] * left)
+        seconds, wanted = share * recipe.estimate_seconds, math.ceil(estimator.steps * left**0.5)
+        steps, rows = estimator.work.fit(seconds, wanted, rows, self.scales.steps(steps, time))
+        return steps, min(recipe.most_starts, rows // estimator.paths)
+
+    def _starts(self, n: int, time: float = 0.0) -> tuple[Tensor, Tensor]:
+        x = self.equation.sample(n, self.generator)
         return x.new_full((n,), time), x
 
+    def _error(self, rms: float, time: float) -> Error:
+        return Error.of(rms, self.solution.value(*self._starts(len(self.t), time)))
 
-def _assess_grid(solution: GridSolution, seed: int) -> Assessment:
-    generator = torch.Generator(solution.equation.device).manual_seed(seed)
-    x = solution.equation.domain.sample(MOST_STARTS, generator)
-    value = solution.value(x.new_zeros(len(x)), x).double()
-    mean_square = solution.estimated_error**2 * value.square().mean()
-    error = Score.of(mean_square, value)
-    return Assessment("resolutions", replace(error, relative=solution.estimated_error))
+    def _named(self, x: Tensor) -> dict[str, float]:
+        return dict(zip(self.equation.game.state_names, x.tolist(), strict=True))
+
+
+def _rms(values: Tensor) -> float:
+    return values.square().mean().sqrt().item()

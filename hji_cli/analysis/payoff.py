@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-class Payoff:
+class RunningPayoff:
     """∫ c dt + g, or in a tube the stopped payoff, for n paths and with no history kept.
 
     Backwards in time the payoff obeys J ← clamp(c dt + J, lower, upper). Clamps compose into

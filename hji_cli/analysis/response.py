@@ -1,22 +1,17 @@
 """The one-player problem that is left when the other player's policy is frozen."""
 
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from hji_cli.analysis.play import Player, minimising_sign
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.game import Game
 from hji_cli.problem.sets import Box
 from hji_cli.solvers.solution import Solution
 
-Player = Literal["control", "disturbance"]
 Either = TypeVar("Either")
-
-
-def minimising_sign(equation: Equation, player: Player) -> int:
-    """1 if the player minimises the payoff, and −1 if it maximises."""
-    return 1 if (player == "control") == equation.control_minimises else -1
 
 
 class Response(Equation):

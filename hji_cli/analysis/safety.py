@@ -46,6 +46,10 @@ class Safety:
     growth: float  # the share that joins the tube over the last quarter of its horizon
     settled: bool  # whether the answers at t = 0 hold beyond the horizon
 
+    def __getitem__(self, name: str) -> Any:
+        """A field by its name, as in summary.json."""
+        return vars(self)[name]
+
     def summary(self) -> dict[str, Any]:
         """Plain data for JSON, with None for a figure that is not finite."""
         return {
@@ -83,14 +87,14 @@ class Safety:
             + f" The opponent is the worst of: {opponents}." * bool(self.attacks)
         )
         if self.settled:
-            return [*lines, "  The tube has stopped growing by t = 0: its answers there hold on."]
+            return [*lines, "  The tube has stopped growing by t = 0, so t = 0 serves for ever."]
         reason = (
             f"The tube is still growing at t = 0 (by {self.growth:.2%} of the domain in the last "
             "quarter of its horizon)"
             if self.growth >= 0
             else "The game changes with time"
         )
-        return [*lines, f"  {reason}: its answers at t = 0 do not hold beyond the horizon."]
+        return [*lines, f"  {reason}: it is not safe to ask at t = 0 for ever."]
 
 
 def certify(
@@ -147,7 +151,7 @@ def certify(
         if margin < math.inf or (leads > floor).sum() * risk < 0.25:  # no sign of a safe part
             break
 
-    growth, settled = _growth(solution, census, recipe, generator)
+    growth, settled = _growth(solution, census, margin, recipe, generator)
     return Safety(
         kind=equation.objective.kind,
         false_rate=false_rate,
@@ -208,7 +212,7 @@ def _sample_above(
 
 
 def _growth(
-    solution: Solution, x: Tensor, recipe: AnalysisRecipe, generator: torch.Generator
+    solution: Solution, x: Tensor, margin: float, recipe: AnalysisRecipe, generator: torch.Generator
 ) -> tuple[float, bool]:
     """`Safety.growth`, which is NaN if the game changes with time, and `Safety.settled`."""
     equation, few = solution.equation, x[:1024]
@@ -220,9 +224,9 @@ def _growth(
     )
     if not all(a is None or a.allclose(b, equal_nan=True) for a, b in zip(now, then, strict=True)):
         return math.nan, False
-    full, shorter, first = (
-        (solution.value(x.new_full((len(x),), share * equation.T), x) <= 0).double().mean().item()
-        for share in (0, 0.25, 1)
-    )
-    growth = max(0.0, full - shorter)
-    return growth, growth <= recipe.settled_growth * max(0.0, full - first)
+    leads = torch.stack([_leads(solution, x, share * equation.T) for share in (0, 0.25, 1)])
+    levels = leads.new_tensor([0.0, margin])[:, None, None]  # the certified set's edge counts too
+    full, shorter, first = (leads > levels).double().mean(2).T
+    sign = 1 if equation.control_minimises else -1  # an avoid tube grows as its winners dwindle
+    late, total = (sign * (full - shorter)).relu(), (sign * (full - first)).relu()
+    return late.max().item(), bool((late <= recipe.settled_growth * total).all())

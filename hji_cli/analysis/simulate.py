@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from hji_cli.analysis.payoff import Payoff
+from hji_cli.analysis.payoff import RunningPayoff
 from hji_cli.errors import InputError
 from hji_cli.paths import brownian, even_times, rollout
 from hji_cli.solvers.solution import Decision, Solution
@@ -45,7 +45,7 @@ def simulate(
     equation = solution.equation
     x = equation.project(x0)
     start = torch.as_tensor(t0, dtype=x.dtype, device=x.device).expand(len(x))
-    times, payoff, nodes = even_times(start, equation.T, steps), Payoff(start), []
+    times, payoff, nodes = even_times(start, equation.T, steps), RunningPayoff(start), []
 
     def policy(t: Tensor, x: Tensor) -> Decision:
         decision = solution.decide(t, x)

@@ -15,6 +15,8 @@ from hji_cli.solvers.solution import Solution
 TYPICAL = 128  # points on which a rate, a cost or a choice of method is measured
 NUDGE = 0.1  # in half-widths: wide, so that a policy that switches has a finite rate
 RATIO = 1.4  # of successive times to go, in the layer before T
+LATER = 0.25, 0.5, 0.75, 0.94, 0.99  # of the horizon
+MOST_EVENTS = 4  # on both sides of which the error is measured
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class TimeScales:
     rate: float  # under feedback, if that is larger
     final_rate: float  # the same, at T
     most_steps: int
+    events: tuple[tuple[float, float], ...] = ()  # each jump or pulse in time: when, and how long
 
     @classmethod
     @torch.no_grad()
@@ -52,11 +55,51 @@ class TimeScales:
         *_, last = islice(path, 8)
         gathered = rate(feedback, last.t, last.end.where(last.end.isfinite(), x))
         final = rate(feedback, torch.full_like(t, equation.T), x)
-        return cls(equation.T, own, max(closed, gathered), final, recipe.most_steps)
+        events = {
+            (each.t, each.width * equation.T if each.width < math.inf else 0.0): None
+            for each in equation.irregularities
+            if each.variable == "t" and each.kind != "kink"
+        }
+        return cls(equation.T, own, max(closed, gathered), final, recipe.most_steps, tuple(events))
 
-    def steps(self, wanted: int) -> int:
-        """`wanted`, or as many more as keep explicit steps over the horizon stable."""
-        return max(1, wanted, min(math.ceil(self.rate * self.horizon), self.most_steps))
+    def steps(self, wanted: int, start: float = 0.0) -> int:
+        """`wanted`, or as many more as keep explicit steps stable from `start` on."""
+        needed = math.ceil(self.rate * (self.horizon - start))
+        return max(1, wanted, min(needed, self.most_steps))
+
+    def times(self, start: Tensor, steps: int, graded: bool = False) -> Tensor:
+        """From each of `start` (n,) to T, in `steps` steps and more round events and before T.
+
+        Graded steps are shorter at both ends: a start may lie on a shock, and g may be rough.
+        """
+        end, dt = self.horizon, (self.horizon - start.min().item()) / steps
+        share = even_times(start.new_zeros(1), 1.0, steps)
+        if graded:
+            share = share + 0.7 * share * (1 - share) * (2 * share - 1)
+        extra = {
+            when + width * shift / 2
+            for when, width in self.events[: self.most_steps // 16]
+            for shift in (range(-4, 5) if width < 4 * dt else [0])
+        }
+        left = 0.3 / self.final_rate if self.final_rate * dt > 1 else math.inf
+        while left < 2 * dt:
+            extra.add(end - left)
+            left *= RATIO
+        extra = {time for time in extra if start.min() < time < end}
+        nodes = [start.lerp(torch.full_like(start, end), share)]
+        nodes += [start.clamp_min(time)[None] for time in extra]
+        return torch.cat(nodes).sort(0).values
+
+    def later_times(self) -> list[float]:
+        """The times after 0 at which the error is measured: also where the value changes fast."""
+        end = self.horizon
+        times = [share * end for share in LATER]
+        if self.final_rate * (end - times[-1]) > 3:
+            times.append(end - 1 / self.final_rate)
+        for when, width in self.events[:MOST_EVENTS]:
+            times += [when + side * max(2 * width, end / 200) for side in (-1, 1)]
+        distinct = {round(time / end, 2 + (time > 0.9 * end) * 4): time for time in times[::-1]}
+        return sorted(float(f"{time:.7g}") for time in distinct.values() if 0 < time < end)
 
 
 def _rate(

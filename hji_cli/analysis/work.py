@@ -28,10 +28,12 @@ class Work:
             function()
         return cls(tally.fixed, tally.variable / rows)
 
-    def fit(self, seconds: float, steps: int, fewest_rows: int) -> tuple[int, int]:
+    def fit(
+        self, seconds: float, steps: int, fewest_rows: int, fewest_steps: int = 1
+    ) -> tuple[int, int]:
         """The steps and rows that fill `seconds`. Steps give way only to keep the fewest rows."""
         affordable = int(seconds / (self.fixed + fewest_rows * self.per_row))
-        steps = max(min(steps, affordable), steps // 8)
+        steps = max(min(steps, affordable), steps // 8, fewest_steps)
         return steps, max(fewest_rows, int((seconds / steps - self.fixed) / self.per_row))
 
 

@@ -24,7 +24,7 @@ class AnalysisRecipe:
     # The search for better open-loop plans
     plan_starts: int = 6  # four times as many, once a plan gains
     plan_steps: int = 8  # along a plan's path, during the search
-    plan_rounds: int = 6  # of the evolution strategy that refines the best plans
+    plan_rounds: int = 12  # of the evolution strategy that refines the best plans
     plan_paths: int = 32  # with noise, on which the best plan is tested
 
     # The verdict
@@ -60,6 +60,7 @@ class AnalysisRecipe:
         return replace(
             sized,
             estimate_seconds=estimate,
+            most_steps=min(self.most_steps, max(256, int(400 * estimate))),
             safety_seconds=min(sized.safety_seconds, seconds - estimate),
             safety_limit=min(self.safety_limit, seconds - estimate),
         )

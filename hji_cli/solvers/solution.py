@@ -82,7 +82,11 @@ class Solution(ABC):
 
     def decide(self, t: Tensor, x: Tensor) -> Decision:
         v, p = self.value_and_gradient(t, x)
-        return Decision(v, p, *self.equation.policy(t, x, p))
+        return Decision(v, p, *self.greedy_actions(t, x, p))
+
+    def greedy_actions(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions that would be optimal if ṽ's gradient were p (n, d)."""
+        return self.equation.policy(t, x, p)
 
     def actions(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The greedy control (n, m) and disturbance (n, k)."""

@@ -1,0 +1,59 @@
+"""What in a game makes it hard to solve, or hard to check, in words for the verdict's advice."""
+
+import torch
+
+from hji_cli.analysis.samples import Error
+from hji_cli.analysis.time_scales import TimeScales
+from hji_cli.problem.equation import Equation
+
+FAST = 10.0  # a rate times the horizon, from which on a network finds the game stiff
+
+
+def unseen_by_paths(equation: Equation) -> tuple[str, ...]:
+    """Features in x that a network can get wrong without any trace along sampled paths."""
+    for each in equation.irregularities:
+        if each.variable != "x" or each.kind == "kink":
+            continue
+        if each.method == "diffusion" and each.kind == "jump":
+            return (
+                f"{each}, and paths step over the layer there that decides the value. If play "
+                "stops there, say so with exit_set; otherwise smooth the jump",
+            )
+        if each.width < equation.recipe.narrow:
+            return (f"{each}, which paths and the network can both pass over. {_remedy(equation)}",)
+    return ()
+
+
+def rounding_cause(equation: Equation, error: Error) -> str | None:
+    """Whether the value's constant part leaves too few digits for its variation."""
+    spacing = torch.finfo(equation.dtype).eps * error.size
+    if spacing <= 1e-3 * error.spread or equation.float32_rounding <= 1e-4:
+        return None
+    return (
+        f"The value is a large constant, about {error.size:.3g}, beside which "
+        f"{str(equation.dtype).removeprefix('torch.')} cannot hold its variation. Take the "
+        "constant out of the costs, and add it to the answer"
+    )
+
+
+def training_cause(equation: Equation, scales: TimeScales) -> str | None:
+    """The likeliest reason why a network is far off, other than too little training."""
+    if jumps := [each for each in equation.irregularities if each.kind != "kink"]:
+        return f"{jumps[0]}, which a network resolves slowly. {_remedy(equation)}"
+    own, closed, final = (r * equation.T for r in (scales.own_rate, scales.rate, scales.final_rate))
+    if own > FAST:
+        return (
+            f"The drift is stiff: a state moves on a time scale of 1/{own:.0f} of the horizon. "
+            "Shorten the horizon, or replace that state by its equilibrium"
+        )
+    if equation.objective.has_running_cost and max(closed, final) > FAST:
+        return (
+            "The control is so strong for its cost, or the horizon so long, that the feedback acts "
+            f"within 1/{max(closed, final):.0f} of the horizon. Shorten the horizon, or raise the "
+            "control's cost"
+        )
+    return None
+
+
+def _remedy(equation: Equation) -> str:
+    return "Smooth or widen it" + ", or use `method=grid`" * (equation.d <= 4)
