@@ -146,3 +146,51 @@ class Tug(Game):
 
     def exact(self, left, x):
         return x**2 / (1 + left / 2) + 2 * self.sigma**2 * torch.log(1 + left / 2)
+
+
+class Written(Formula):
+    """The value `function(time left, x)` of a game with any number of states."""
+
+    def value_and_gradient(self, t, x):
+        with torch.enable_grad():
+            x = x.clone().requires_grad_()
+            value = self.function(self.equation.T - t, x) + 0 * x[:, 0]
+            return value.detach(), torch.autograd.grad(value.sum(), x)[0]
+
+    def covers(self, t, x):
+        return self.equation.domain.contains(x)
+
+
+class Deluded(Written):
+    """It has found its own residual to be zero everywhere."""
+
+    def residual(self, t, x, probes=None, generator=None):
+        return torch.zeros_like(t)
+
+
+class Regulator(Game):
+    """dX = (a − decay·X) dt + σ dW, c = weight(t)|x|² + |a|², g = final·|x|² + extra(x)."""
+
+    def __init__(
+        self, d=1, sigma=0.1, horizon=1.0, decay=0.0, final=1.0, weight=None, extra=None, limit=None
+    ):
+        control = Box([-limit] * d, [limit] * d) if limit else Reals(d)
+        super().__init__(domain=Box([-1.0] * d, [1.0] * d), horizon=horizon, control=control)
+        self.sigma, self.decay, self.final = sigma, decay, final
+        self.weight, self.extra = weight or torch.ones_like, extra or (lambda x: 0)
+
+    def drift(self, t, x, a, b):
+        return a - self.decay * x
+
+    def diffusion(self, t, x):
+        return self.sigma
+
+    def running_cost(self, t, x, a, b):
+        return self.weight(t) * x.square().sum(1) + a.square().sum(1)
+
+    def terminal_cost(self, x):
+        return self.final * x.square().sum(1) + self.extra(x)
+
+    def stationary(self, left, x):
+        """The value with every default kept, but for d, σ and the horizon."""
+        return x.square().sum(1) + self.sigma**2 * x.shape[1] * left
