@@ -1,130 +1,132 @@
-"""Run a pure function of tensors fast: compiled once and kept on disk, and as a CUDA graph."""
+"""Make the training step fast: with compiled code from the cache, and as a CUDA graph."""
 
-import hashlib
 import logging
 import os
-import platform
+import pickle
+import shutil
+import subprocess
+import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.grad import conv2d_weight
 
-from hji_cli.cache import cache_directory
+from hji_cli.solvers.pinn.build import Build
+from hji_cli.solvers.pinn.step import Step
 
 Function = Callable[..., Sequence[Tensor]]
 log = logging.getLogger(__name__)
 
-# The compiled step is made of these modules.
-SOURCES = ("compiler.py", "network.py", "soap.py", "step.py")
-IMAGES = 16  # with fewer in a batch, torch keeps a 1×1 convolution from oneDNN
+# A signal meant for the run must not end its compiler: the run's last steps would be plain ones,
+# and resuming it would lead to other weights.
+COMPILER = """
+import signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+from hji_cli.solvers.pinn.build import main
+main()
+"""
+
+_compilers: dict[Build, subprocess.Popen[bytes]] = {}  # started, and not yet heard from
 
 
 def accelerate(
-    module: torch.nn.Module, example: Sequence[Tensor], use: bool, build: bool
+    step: Step, example: Sequence[Tensor], use: bool, build: bool, wait: bool = True
 ) -> Function:
-    """`module`, for inputs shaped like `example`. Its outputs last until the next call.
+    """`step`, for inputs shaped like `example`. Its outputs last until the next call.
 
     With `use`, compiled code is taken from the cache; with `build`, it is first put there.
+    Without `wait`, plain steps are taken meanwhile, so that the rounding depends on the clock.
     """
-    function: Function = module
-    path = _cache_path(module, example)
-    if build and not path.exists():
-        _compile(module, example, path)
-    if use and path.exists():
-        # The public loader imports the whole compiler, which takes seconds.
-        index = example[0].device.index
-        loader = torch._C._aoti.AOTIModelPackageLoader(
-            str(path), "model", True, 1, -1 if index is None else index
-        )
+    code = Build.serving(step, example[2])
 
-        def function(*inputs: Tensor) -> Sequence[Tensor]:
-            return loader.run(list(inputs))
+    def with_what_is_cached() -> Function:
+        function = _load(code, step) if use and code.is_cached() else step
+        return _as_graph(function, example) if example[0].is_cuda else function
 
-    return _as_graph(function, example) if example[0].is_cuda else function
+    if not build or code.is_cached() or (compiler := _start_compiler(code)) is None:
+        return with_what_is_cached()
+    if wait:
+        _await_compiler(code)
+        return with_what_is_cached()
+    function, compiling = with_what_is_cached(), use
 
+    def switching(*inputs: Tensor) -> Sequence[Tensor]:
+        nonlocal function, compiling
+        if compiling and compiler.poll() is not None:
+            _await_compiler(code)
+            function, compiling = with_what_is_cached(), False
+        return function(*inputs)
 
-def _cache_path(module: torch.nn.Module, example: Sequence[Tensor]) -> Path:
-    device = example[0].device
-    key = [
-        repr(module),
-        [(tuple(tensor.shape), tensor.dtype) for tensor in example],
-        torch.__version__,
-        platform.platform(),
-        torch.cuda.get_device_name(device) if device.type == "cuda" else _processor(),
-        [Path(__file__).with_name(name).read_bytes() for name in SOURCES],
-    ]
-    return (
-        cache_directory() / "steps" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.pt2"
-    )
+    return switching
 
 
-def _processor() -> object:
-    return sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
+def _start_compiler(code: Build) -> subprocess.Popen[bytes] | None:
+    """In a process of its own, which finishes the build even if this one ends first."""
+    usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    if not shutil.which(name := os.environ.get("CXX", usual)):
+        _warn(f"the C++ compiler {name} is not installed")
+    elif code not in _compilers:
+        log.info("Compiling the training step. Later runs reuse it.")
+        try:
+            with tempfile.TemporaryFile() as request:
+                pickle.dump(code, request)
+                request.seek(0)
+                _compilers[code] = subprocess.Popen(
+                    [sys.executable, "-P", "-c", COMPILER],
+                    stdin=request,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                )
+        except OSError as error:
+            _warn(error)
+    return _compilers.get(code)
 
 
-def _compile(module: torch.nn.Module, example: Sequence[Tensor], path: Path) -> None:
-    log.info("Compiling the training step for these sizes. Later runs reuse it.")
+def _await_compiler(code: Build) -> None:
+    if compiler := _compilers.get(code):
+        cause = compiler.communicate()[0].decode(errors="replace").strip()
+        del _compilers[code]
+        if not code.is_cached():
+            _warn(cause or f"the compiler ended with status {compiler.returncode}")
+
+
+def _load(code: Build, step: Step) -> Function:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            program = torch.export.export(module, tuple(tensor.clone() for tensor in example))
-            if _mkl_is_slow(example[0].device):
-                program = program.run_decompositions({torch.ops.aten.matmul.default: _by_onednn})
-            built = torch._inductor.aoti_compile_and_package(
-                program,
-                package_path=os.path.join(scratch, path.name),
-                inductor_configs={"aot_inductor.compile_wrapper_opt_level": "O0"},
-            )
-            os.replace(built, path)
-    except Exception as error:  # a missing compiler shows up as any of several types
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        log.warning("The step could not be compiled, so training is slower: %s", reason)
+        return partial(step, compiled=code.load(step.network))
+    except RuntimeError as error:  # such as a temporary directory that may not hold programs
+        _warn(error)
+        return step
 
 
-def _mkl_is_slow(device: torch.device) -> bool:
-    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is twice as fast."""
-    cpu = torch.cpu.get_capabilities()
-    amd = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
-    return device.type == "cpu" and amd and torch.backends.mkldnn.is_available()
-
-
-def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
-    """A jet's large products as 1×1 convolutions, which torch hands to oneDNN."""
-
-    def images(rows: Tensor) -> Tensor:
-        return rows.reshape(IMAGES, -1, 1, rows.shape[-1]).permute(0, 3, 1, 2)
-
-    def is_large(rows: int, *widths: int) -> bool:
-        return rows >= 1024 and rows % IMAGES == 0 and min(widths) >= 48
-
-    if (left.ndim, right.ndim) == (4, 2) and is_large(left.shape[:-1].numel(), *right.shape):
-        product = torch.conv2d(images(left), right.T[:, :, None, None])
-        return product.permute(0, 2, 3, 1).reshape(*left.shape[:-1], -1)
-    if (left.ndim, right.ndim) == (2, 2) and is_large(*right.shape, len(left)):
-        shape = right.shape[1], len(left), 1, 1
-        return conv2d_weight(images(left.T), shape, images(right))[:, :, 0, 0].T
-    return NotImplemented
+def _warn(cause: object) -> None:
+    first_line = str(cause).partition("\n")[0]
+    log.warning("The step could not be compiled, so training is slower: %s", first_line)
 
 
 def _as_graph(function: Function, example: Sequence[Tensor]) -> Function:
-    """One launch for all of a step's small kernels."""
-    slots = [tensor.clone() for tensor in example]
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        function(*slots)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
-        outputs = function(*slots)
+    """One launch for all of a step's small kernels.
+
+    A graph records the current device alone: kernels sent to another would run once and never
+    be replayed.
+    """
+    device, slots = example[0].device, [tensor.clone() for tensor in example]
+    with torch.cuda.device(device):
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            function(*slots)
+        with torch.cuda.graph(graph, stream=stream):
+            outputs = function(*slots)
 
     def replay(*inputs: Tensor) -> Sequence[Tensor]:
-        torch._foreach_copy_(slots, list(inputs))
-        graph.replay()
+        with torch.cuda.device(device):
+            for slot, tensor in zip(slots, inputs, strict=True):
+                slot.copy_(tensor)
+            graph.replay()
         return outputs
 
     return replay

@@ -5,42 +5,72 @@ one tensor (kinds, inputs + 1, outputs), whose last row is the bias.
 
 A *jet* (n, blocks, 2 + k, width) holds, for each unit h, the rows h, its generator
 ∂ₜh + f·∇h + ½ΣσⱼᵀD²h σⱼ, and the k slopes σⱼ·∇h.
+
+Inside, the points come after the rows, (groups, 2 + k, points, width), so that each row is one
+stretch of memory. Blocks of a single kind form one group; otherwise each block is its own.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hji_cli.solvers.pinn.onednn import fast_products
+
 Layers = Sequence[Tensor]
 
 
-def _silu_derivatives(h: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _silu_derivatives(h: Tensor) -> Iterator[Tensor]:
+    """Each from those before it, in few passes over the memory. s′ = s(1 − s)."""
     s = torch.sigmoid(h)
-    q, odd = s * (1 - s), 1 - 2 * s
-    return h * s, s + h * q, q * (2 + h * odd), q * (3 * odd + h * (1 - 6 * q))
+    yield h.mul_(s)
+    yield (first := (s + h).addcmul_(s, h, value=-1))
+    yield (second := (s + first).addcmul_(s, first, value=-2))
+    q = s.addcmul(s, s, value=-1)
+    yield (q + second).addcmul_(s, second, value=-2).addcmul_(q, first, value=-2)
 
 
-def _sine_derivatives(h: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    sin, cos = h.sin(), h.cos()
-    return sin, cos, -sin, -cos
+def _sine_derivatives(h: Tensor) -> Iterator[Tensor]:
+    cos = h.clone().cos_()
+    yield h.sin_()
+    yield cos
+    yield -h
+    yield -cos
 
 
 @dataclass(frozen=True)
 class Activation:
     value: Callable[[Tensor], Tensor]
     pull_back: Callable[[Tensor, Tensor], Tensor]  # (adjoint, h) -> adjoint · φ′(h)
-    derivatives: Callable[[Tensor], tuple[Tensor, Tensor, Tensor, Tensor]]  # φ, φ′, φ″, φ‴
+    derivatives: Callable[[Tensor], Iterator[Tensor]]  # φ (written over h), φ′, φ″, φ‴, lazily
 
 
 ACTIVATIONS = {
     "silu": Activation(functional.silu, torch.ops.aten.silu_backward, _silu_derivatives),
     "sine": Activation(torch.sin, lambda adjoint, h: adjoint * h.cos(), _sine_derivatives),
 }
+
+
+class _Jacobian(NamedTuple):
+    """Of φ(h)'s jet by h's."""
+
+    diagonal: Tensor  # φ′
+    by_h: list[Tensor]  # of the generator and of each slope. The latter is also ∂generator/∂slope
+
+    def pull_back(self, value: Tensor, generator: Tensor, *slopes: Tensor) -> None:
+        """In place: the adjoints of φ(h)'s rows become those of h's."""
+        value.mul_(self.diagonal)
+        for row, by_h in zip((generator, *slopes), self.by_h, strict=True):
+            value.addcmul_(row, by_h)
+        for slope, by_slope in zip(slopes, self.by_h[1:], strict=True):
+            slope.mul_(self.diagonal).addcmul_(generator, by_slope)
+        generator.mul_(self.diagonal)
 
 
 @dataclass(frozen=True)
@@ -68,84 +98,148 @@ class Network:
 
     def value(self, layers: Layers, z: Tensor) -> Tensor:
         """Features (n, blocks, F) -> N (n,)."""
-        return self._values(self._per_block(layers), z)[-1].sum((1, 2))
+        with self.products(z):
+            return self._sum_blocks(self._values(self._per_group(layers), z)[-1], z)
 
     def value_and_gradient(self, layers: Layers, z: Tensor) -> tuple[Tensor, Tensor]:
         """Features (n, blocks, F) -> N (n,) and ∂N/∂z (n, blocks, F)."""
-        layers = self._per_block(layers)
-        *hidden, output = self._values(layers, z)
-        adjoint = layers[-1][:, :-1, 0]
-        for layer, h in zip(layers[-2::-1], hidden[::-1], strict=True):
-            adjoint = ACTIVATIONS[self.activation].pull_back(adjoint, h)
-            adjoint = _product(adjoint, layer[:, :-1].mT)
-        return output.sum((1, 2)), adjoint
+        layers = self._per_group(layers)
+        with self.products(z):
+            *hidden, output = self._values(layers, z)
+            adjoint = layers[-1][:, :-1].mT
+            for layer, h in zip(layers[-2::-1], hidden[::-1], strict=True):
+                adjoint = ACTIVATIONS[self.activation].pull_back(adjoint, h)
+                adjoint = _product(adjoint, layer[:, :-1].mT)
+        return self._sum_blocks(output, z), adjoint.transpose(0, 1).reshape(z.shape)
 
     def forward_jet(
-        self, layers: Layers, jet: Tensor
+        self, layers: Layers, jet: Tensor, low_precision: bool = False
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         """The features' jet -> N and its generator (n, 2), and the map back to the weights.
 
-        That map takes a loss's derivative by those two columns to its gradient, layer by layer.
+        That map takes a loss's derivative by those two columns to its gradient, layer by layer,
+        and can be called once. With `low_precision`, products between hidden layers are bfloat16.
         """
-        *hidden, last = self._per_block(layers)
+        blocks, rows = jet.shape[1:3]
+        *hidden, last = self._per_group(layers)
+        dtypes = [jet.dtype, *[torch.bfloat16 if low_precision else jet.dtype] * (len(hidden) - 1)]
+        source = self._grouped(jet).transpose(1, 2).contiguous()
         tape = []
-        for layer in hidden:
-            h, rate, *slopes = _product(jet, layer[:, :-1]).unbind(2)
-            phi = ACTIVATIONS[self.activation].derivatives(h + layer[:, -1])
-            spread = sum(slope * slope for slope in slopes) / 2
-            tape.append((jet, rate, slopes, spread, phi))
-            rows = [phi[0], phi[1] * rate + phi[2] * spread, *(phi[1] * s for s in slopes)]
-            jet = torch.stack(rows, 2)
-        output = (jet[:, :, :2] * last[:, None, :-1, 0]).sum((1, 3))
-        bias = last[:, -1, 0].expand(len(self.kinds)).sum()
-        output = torch.stack([output[:, 0] + bias, output[:, 1]], 1)
+        with self.products(jet):
+            for layer, next_dtype in zip(hidden, [*dtypes[1:], jet.dtype], strict=True):
+                weights = layer[:, :-1].to(source.dtype)
+                product = _product(source, weights).to(jet.dtype)
+                h, *rest = _split(product)
+                activated, jacobian = self._activate(h.add_(layer[:, -1:]), *rest)
+                tape.append((source, weights, jacobian))
+                source = _join(activated, product, next_dtype)
+        top, readout = source[:, :2], last[:, :-1]
+        value, generator = _product(top, readout).unbind(1)
+        columns = [self._sum_blocks(column, jet) for column in (value + last[:, -1:], generator)]
 
         def pull_back(adjoint: Tensor) -> list[Tensor]:
-            adjoint = adjoint[:, None, :, None].expand(-1, len(self.kinds), -1, -1)
-            gradients = [self._layer_gradient(jet[:, :, :2], adjoint)]
-            by_h, by_rate = (adjoint * last[:, None, :-1, 0]).unbind(2)
-            by_slopes: Sequence[Tensor] = ()
-            for index, (source, rate, slopes, spread, phi) in reversed(list(enumerate(tape))):
-                by_h = by_h * phi[1] + by_rate * (phi[2] * rate + phi[3] * spread)
-                rows = [by_rate * phi[2] * slope for slope in slopes]
-                for j, by_slope in enumerate(by_slopes):
-                    by_h = by_h + by_slope * phi[2] * slopes[j]
-                    rows[j] = rows[j] + by_slope * phi[1]
-                adjoint = torch.stack([by_h, by_rate * phi[1], *rows], 2)
-                gradients.append(self._layer_gradient(source, adjoint))
-                if index:
-                    weights = hidden[index][:, :-1].mT
-                    by_h, by_rate, *by_slopes = _product(adjoint, weights).unbind(2)
-            return gradients[::-1]
+            adjoint = functional.pad(adjoint, (0, rows - 2))  # nothing reads the last slopes
+            adjoint = self._grouped(adjoint[:, None, :, None].expand(-1, blocks, -1, -1))
+            adjoint = adjoint.transpose(1, 2).contiguous()
+            gradients = [_layer_gradient(top, adjoint[:, :2], adjoint[:, 0])]
+            adjoint = _product(adjoint, readout.mT)
+            with self.products(jet):
+                while tape:
+                    source, weights, jacobian = tape.pop()
+                    by_rows = _split(adjoint)
+                    jacobian.pull_back(*by_rows)
+                    adjoint = _join(by_rows, adjoint, source.dtype)
+                    gradients.append(_layer_gradient(source, adjoint, by_rows[0]))
+                    if tape:
+                        adjoint = _product(adjoint, weights.mT).to(jet.dtype)
+            return self._per_kind(gradients[::-1])
 
-        return output, pull_back
+        return torch.stack(columns, 1), pull_back
+
+    def products(self, jet: Tensor) -> AbstractContextManager[None]:
+        """The context in which a pass over this jet, or over features, multiplies fastest."""
+        rows = math.prod(jet.shape[:-1])
+        return fast_products(rows * self.widths[1] * max(self.widths), jet)
+
+    def _activate(
+        self, h: Tensor, generator: Tensor, *slopes: Tensor
+    ) -> tuple[list[Tensor], _Jacobian]:
+        """The chain rule: the rows of φ(h)'s jet, which are written over those of h's."""
+        phi = ACTIVATIONS[self.activation].derivatives(h)
+        value, first, second = islice(phi, 3)
+        by_h = [second * row for row in (generator, *slopes)]
+        generator = _scale(generator, first)
+        if slopes:
+            squares = slopes[0] * slopes[0]
+            for slope in slopes[1:]:
+                squares.addcmul_(slope, slope)
+            by_h[0].addcmul_(next(phi), squares, value=0.5)
+            generator.addcmul_(second, squares, value=0.5)
+        rows = [value, generator, *(_scale(slope, first) for slope in slopes)]
+        return rows, _Jacobian(first, by_h)
 
     def _values(self, layers: Layers, z: Tensor) -> list[Tensor]:
-        """Each layer's output before its activation."""
-        values = []
+        """Each layer's output before its activation, (groups, points, width)."""
+        z, values = self._grouped(z), []
         for index, layer in enumerate(layers):
             z = ACTIVATIONS[self.activation].value(z) if index else z
-            z = _product(z, layer[:, :-1]).add_(layer[:, -1])
+            z = _product(z, layer[:, :-1]).add_(layer[:, -1:])
             values.append(z)
         return values
 
-    def _per_block(self, layers: Layers) -> Layers:
-        if max(self.kinds) == 0:
-            return layers
-        return [layer[list(self.kinds)] for layer in layers]
+    @property
+    def _one_kind(self) -> bool:
+        return not any(self.kinds)
 
-    def _layer_gradient(self, source: Tensor, adjoint: Tensor) -> Tensor:
-        bias = adjoint[:, :, 0].sum(0)
-        if max(self.kinds) == 0:
-            weights = source.flatten(0, 2).T @ adjoint.flatten(0, 2)
-            return torch.cat([weights, bias.sum(0, keepdim=True)])[None]
-        blocks = torch.cat([torch.einsum("nbri,nbro->bio", source, adjoint), bias[:, None]], 1)
-        kinds = torch.tensor(self.kinds, device=blocks.device)
-        return blocks.new_zeros(max(self.kinds) + 1, *blocks.shape[1:]).index_add(0, kinds, blocks)
+    def _grouped(self, rows: Tensor) -> Tensor:
+        """(n, blocks, …) -> (groups, points, …)."""
+        return rows.flatten(0, 1)[None] if self._one_kind else rows.transpose(0, 1)
+
+    def _sum_blocks(self, outputs: Tensor, like: Tensor) -> Tensor:
+        """(groups, points, 1) -> (n,), for an input `like` (n, blocks, …)."""
+        return outputs.view(like.shape[:2]).sum(1) if self._one_kind else outputs.sum((0, 2))
+
+    def _per_group(self, layers: Layers) -> Layers:
+        return layers if self._one_kind else _mix(self._membership(layers[0]), layers)
+
+    def _per_kind(self, gradients: list[Tensor]) -> list[Tensor]:
+        return gradients if self._one_kind else _mix(self._membership(gradients[0]).T, gradients)
+
+    def _membership(self, like: Tensor) -> Tensor:
+        """(blocks, kinds), one-hot. Made on the device: a CUDA graph cannot copy from the host."""
+        rows = torch.eye(max(self.kinds) + 1, dtype=like.dtype, device=like.device).unbind()
+        return torch.stack([rows[kind] for kind in self.kinds])
+
+
+def _mix(shares: Tensor, layers: Layers) -> list[Tensor]:
+    return [(shares @ layer.flatten(1)).unflatten(1, layer.shape[1:]) for layer in layers]
+
+
+def _split(jet: Tensor) -> list[Tensor]:
+    """Rows to work on in place. That keeps plain torch in the cache, but a tracer needs copies."""
+    return [row.clone() if _is_traced(jet) else row for row in jet.unbind(1)]
+
+
+def _join(rows: list[Tensor], jet: Tensor, dtype: torch.dtype) -> Tensor:
+    """The jet that was `_split`, with its rows' changes."""
+    return torch.stack([row.to(dtype) for row in rows], 1) if _is_traced(jet) else jet.to(dtype)
+
+
+def _scale(row: Tensor, factor: Tensor) -> Tensor:
+    return row * factor if _is_traced(row) else row.mul_(factor)
+
+
+def _is_traced(jet: Tensor) -> bool:
+    return jet.requires_grad or torch.compiler.is_exporting()
+
+
+def _layer_gradient(source: Tensor, adjoint: Tensor, by_value: Tensor) -> Tensor:
+    by_weights = _product(source.flatten(1, 2).mT, adjoint.flatten(1, 2))
+    return torch.cat([by_weights, by_value.sum(1, keepdim=True)], 1)
 
 
 def _product(rows: Tensor, weights: Tensor) -> Tensor:
-    """(n, blocks, …, i) times (1 or blocks, i, o)."""
+    """(groups, …, i) times (groups, i, o)."""
     if len(weights) == 1:
-        return rows @ weights[0]
-    return torch.einsum("nb...i,bio->nb...o", rows, weights)
+        return (rows[0] @ weights[0])[None]
+    return torch.bmm(rows.flatten(1, -2), weights).unflatten(1, rows.shape[1:-1])

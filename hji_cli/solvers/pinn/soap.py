@@ -4,15 +4,30 @@ Its whole state, weights included, is one flat tensor, and an update is a pure f
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby, islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from hji_cli.solvers.pinn.onednn import fast_products
+
 # A longer side keeps the standard basis, so that a step's cost stays linear in the dimension.
 LONGEST_ROTATED_SIDE = 400
+
+
+Shape = tuple[int, int, int]
+
+
+class View(NamedTuple):
+    """A part of a flat tensor."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
 
 
 class LayerState(NamedTuple):
@@ -25,7 +40,7 @@ class LayerState(NamedTuple):
 
 @dataclass(frozen=True)
 class Soap:
-    shapes: tuple[tuple[int, int, int], ...]
+    shapes: tuple[Shape, ...]
     rotates: bool = True  # False: Adam
 
     @property
@@ -44,8 +59,10 @@ class Soap:
         return state, torch.cat(bases)
 
     def unpack(self, state: Tensor) -> list[LayerState]:
-        parts = _views(state, [part for shape in self.shapes for part in self._parts(shape)])
-        return [LayerState(*parts[i : i + 5]) for i in range(0, len(parts), 5)]
+        return [LayerState(*_views(state, views)) for views in self._layer_layouts]
+
+    def weights(self, state: Tensor) -> list[Tensor]:
+        return _views(state, [views[0] for views in self._layer_layouts])
 
     def rates(self, learning_rate: float, step: int) -> float:
         """The step size for the 0-based `step`, with Adam's bias corrections."""
@@ -55,51 +72,94 @@ class Soap:
     def update(
         self, state: Tensor, bases: Tensor, gradients: Sequence[Tensor], rate: Tensor
     ) -> Tensor:
-        beta1, beta2 = self.betas
-        parts = []
-        layers = zip(self.unpack(state), self._sides(bases), gradients, strict=True)
-        for (weights, mean, variance, left, right), (u, v), g in layers:
-            rotated = _rotate(u.mT, g, v)
-            mean = mean.lerp(rotated, 1 - beta1)
-            variance = variance.lerp(rotated * rotated, 1 - beta2)
-            direction = _rotate(u, mean / (variance.sqrt() + 1e-12), v.mT)
-            parts += [weights - rate * direction, mean, variance]
-            if left.numel():
-                parts.append(left.lerp(g @ g.mT, 1 - beta2))
-            if right.numel():
-                parts.append(right.lerp(g.mT @ g, 1 - beta2))
-        return torch.cat([part.flatten() for part in parts])
+        state, remaining = state.clone(), iter(gradients)
+        with torch.inference_mode():
+            for stack, (u, v), count in self._stacks(state, bases):
+                g = torch.cat(list(islice(remaining, count))) if count > 1 else next(remaining)
+                with fast_products(g.numel() * min(g.shape[1:]), g):
+                    self._update_stack(stack, u, v, g, rate)
+        return state
 
     def refresh(self, state: Tensor, bases: Tensor) -> None:
         """In place: one step of orthogonal iteration towards the covariances' eigenvectors."""
-        for layer, sides in zip(self.unpack(state), self._sides(bases), strict=True):
-            moments = ((layer.mean, layer.variance), (layer.mean.mT, layer.variance.mT))
-            for basis, covariance, (mean, variance) in zip(sides, layer[3:], moments, strict=True):
+        for stack, sides, _ in self._stacks(state, bases):
+            moments = ((stack.mean, stack.variance), (stack.mean.mT, stack.variance.mT))
+            for basis, covariance, (mean, variance) in zip(sides, stack[3:], moments, strict=True):
                 if not basis.numel():
                     continue
                 image = covariance.double() @ basis.double()
                 order = (basis * image).sum(1, keepdim=True).argsort(descending=True)
-                new = torch.linalg.qr(image.take_along_dim(order, 2)).Q.to(basis.dtype)
+                new = torch.linalg.qr(image.gather(2, order.expand_as(image))).Q.to(basis.dtype)
                 turn = new.mT @ basis
                 mean.copy_(turn @ mean)
                 variance.copy_(turn.square() @ variance)
                 basis.copy_(new)
 
-    def _parts(self, shape: tuple[int, int, int]) -> list[tuple[int, int, int]]:
+    def _update_stack(
+        self, stack: LayerState, u: Tensor, v: Tensor, g: Tensor, rate: Tensor
+    ) -> None:
+        """In place, for the gradient g and the left and right bases u and v."""
+        beta1, beta2 = self.betas
+        rotated = _rotate(u.mT, g, v)
+        stack.mean.lerp_(rotated, 1 - beta1)
+        stack.variance.lerp_(rotated * rotated, 1 - beta2)
+        direction = _rotate(u, stack.mean / stack.variance.sqrt().add_(1e-12), v.mT)
+        stack.weights.addcmul_(direction, rate, value=-1)
+        if u.numel():
+            stack.left.lerp_(g.bmm(g.mT), 1 - beta2)
+        if v.numel():
+            stack.right.lerp_(g.mT.bmm(g), 1 - beta2)
+
+    def _parts(self, shape: Shape) -> list[Shape]:
+        """The shapes of a `LayerState`."""
         kinds, *sides = shape
         sides = [n if self.rotates and 1 < n <= LONGEST_ROTATED_SIDE else 0 for n in sides]
         return [shape] * 3 + [(kinds, n, n) for n in sides]
 
-    def _sides(self, bases: Tensor) -> list[tuple[Tensor, Tensor]]:
-        sides = _views(bases, [side for shape in self.shapes for side in self._parts(shape)[3:]])
-        return list(zip(sides[::2], sides[1::2], strict=True))
+    def _stacks(
+        self, state: Tensor, bases: Tensor
+    ) -> Iterator[tuple[LayerState, list[Tensor], int]]:
+        """Views of each stack's state and two bases, and its number of layers."""
+        for in_state, in_bases, count in self._stack_layouts:
+            yield LayerState(*_views(state, in_state)), _views(bases, in_bases), count
+
+    @cached_property
+    def _layer_layouts(self) -> list[list[View]]:
+        layouts, start = [], 0
+        for shape in self.shapes:
+            views, start = _layout(self._parts(shape), 1, start)
+            layouts.append(views)
+        return layouts
+
+    @cached_property
+    def _stack_layouts(self) -> list[tuple[list[View], list[View], int]]:
+        """Neighbouring layers of one shape and one kind form a stack, which is updated at once."""
+        layouts = []
+        state_start = bases_start = 0
+        for shape, alike in groupby(self.shapes):
+            layers, parts = len(list(alike)), self._parts(shape)
+            for count in [layers] if shape[0] == 1 else [1] * layers:
+                in_state, state_start = _layout(parts, count, state_start)
+                in_bases, bases_start = _layout(parts[3:], count, bases_start)
+                layouts.append((in_state, in_bases, count))
+        return layouts
 
 
 def _rotate(left: Tensor, matrix: Tensor, right: Tensor) -> Tensor:
-    matrix = left @ matrix if left.numel() else matrix
-    return matrix @ right if right.numel() else matrix
+    matrix = left.bmm(matrix) if left.numel() else matrix
+    return matrix.bmm(right) if right.numel() else matrix
 
 
-def _views(flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
-    parts = flat.split([math.prod(shape) for shape in shapes])
-    return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+def _layout(parts: Sequence[Shape], count: int, start: int) -> tuple[list[View], int]:
+    """Where the parts lie, if `count` layers' follow each other from `start`, and their end."""
+    *offsets, period = accumulate(map(math.prod, parts), initial=0)
+    views = [
+        View((count * kinds, i, o), (period if count > 1 else i * o, o, 1), start + offset)
+        for (kinds, i, o), offset in zip(parts, offsets, strict=True)
+    ]
+    return views, start + count * period
+
+
+def _views(flat: Tensor, views: Sequence[View]) -> list[Tensor]:
+    start = flat.storage_offset()
+    return [flat.as_strided(shape, strides, start + offset) for shape, strides, offset in views]

@@ -1,12 +1,17 @@
 """One gradient step on the linear equation, as a pure function of tensors."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from hji_cli.solvers.pinn import onednn
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.soap import Soap
+
+LossAndGradient = Callable[[Layers, Tensor, Tensor, Tensor], tuple[Tensor, list[Tensor]]]
 
 
 class System(NamedTuple):
@@ -28,28 +33,40 @@ def residual_and_slopes(output: Tensor, coefficients: Tensor) -> tuple[Tensor, T
     return residual, torch.stack([alpha.where(is_free, -kappa), beta * is_free], 1)
 
 
-class Step(torch.nn.Module):
-    def __init__(self, network: Network, optimizer: Soap, robust: bool):
-        super().__init__()
-        self.network, self.optimizer, self.robust = network, optimizer, robust
+@dataclass(frozen=True)
+class Step:
+    """`low_precision` allows bfloat16 products, on a processor that has them."""
 
-    def extra_repr(self) -> str:
-        return f"{self.network}, {self.optimizer}, robust={self.robust}"
+    network: Network
+    optimizer: Soap
+    robust: bool
+    low_precision: bool = False
+
+    def __call__(
+        self,
+        state: Tensor,
+        bases: Tensor,
+        jet: Tensor,
+        coefficients: Tensor,
+        numbers: Tensor,
+        compiled: LossAndGradient | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The optimiser's next state, and the loss. `numbers` is the step size and the knee."""
+        rate, knee = numbers.unbind()
+        differentiate = compiled or self.loss_and_gradient
+        with torch.inference_mode():
+            loss, gradients = differentiate(self.optimizer.weights(state), jet, coefficients, knee)
+        return self.optimizer.update(state, bases, gradients, rate), loss
+
+    def uses_bfloat16(self, device: torch.device) -> bool:
+        return self.low_precision and device.type == "cpu" and onednn.has_bfloat16_products()
 
     def loss_and_gradient(
         self, layers: Layers, jet: Tensor, coefficients: Tensor, knee: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         """The mean of √(r² + knee²), which shocks' outliers do not rule, or else of r²."""
-        output, pull_back = self.network.forward_jet(layers, jet)
+        output, pull_back = self.network.forward_jet(layers, jet, self.uses_bfloat16(jet.device))
         r, slopes = residual_and_slopes(output, coefficients)
         loss = (r * r + knee * knee).sqrt() if self.robust else r * r
         by_r = r / loss if self.robust else 2 * r
-        return loss.mean(), pull_back(by_r[:, None] * slopes / len(r))
-
-    def forward(
-        self, state: Tensor, bases: Tensor, jet: Tensor, coefficients: Tensor, numbers: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The optimiser's next state, and the loss. `numbers` is the step size and the knee."""
-        layers = [layer.weights for layer in self.optimizer.unpack(state)]
-        loss, gradients = self.loss_and_gradient(layers, jet, coefficients, numbers[1])
-        return self.optimizer.update(state, bases, gradients, numbers[0]), loss
+        return loss.mean(), pull_back(by_r[:, None] * slopes / r.shape[0])
