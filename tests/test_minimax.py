@@ -22,7 +22,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from hji_cli import Ball, Box, Finite, InputError, Polytope, Product, Reals
 from hji_cli.games.catalog import BUILT_IN
+from hji_cli.games.check import check_game
 from hji_cli.problem.equation import Equation
+from hji_cli.problem.game import defines
+from hji_cli.problem.minimax.automatic import traced_checks
+from hji_cli.recipe.minimax import MinimaxRecipe
 
 CLOSED, SPLIT, SEARCH, EVERY = "in closed form", "by splitting", "numerical search", "every action"
 TRIANGLE = Polytope([[1.0, 0.0], [-0.5, 1.0], [-0.5, -0.3]])
@@ -161,7 +165,8 @@ def test_each_built_in_closed_form_matches_brute_force(name, parameters):
 
 @pytest.mark.parametrize(
     "name, parameters",
-    [(name, {}) for name in BUILT_IN] + [("pubsub", {"N": 100}), ("lq", {"d": 10})],
+    [(name, {}) for name in BUILT_IN if defines(BUILT_IN[name](), "minimax")]
+    + [("pubsub", {"N": 100}), ("lq", {"d": 10})],
 )
 def test_built_in_games_need_no_closed_form_of_their_own(name, parameters):
     own = Equation(BUILT_IN[name](**parameters))
@@ -172,7 +177,9 @@ def test_built_in_games_need_no_closed_form_of_their_own(name, parameters):
     at = points(own, 500, reach=3)
     for ours, theirs in zip(found.greedy(*at), own.greedy(*at), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
-    assert len(calls) == 2  # one for the slopes and one at the optimum, however many actions
+    assert (
+        len(calls) <= 2
+    )  # at most one for the slopes and one at the optimum, however many actions
 
 
 @seeded
@@ -301,3 +308,115 @@ def test_a_row_that_is_not_finite_spoils_no_other():
     expected = hamiltonian(equation, t, x, p)
     p[0] = torch.nan
     torch.testing.assert_close(hamiltonian(equation, t, x, p)[1:], expected[1:])
+
+
+def quartic_optimum(p):
+    return -p.sign() * (p.abs() / 4) ** (1 / 3)
+
+
+GENEROUS = {
+    "±30": Box([-30] * 2, [30] * 2),
+    "±100": Box([-100] * 2, [100] * 2),
+    "±1e6": Box([-1e6] * 2, [1e6] * 2),
+    "one axis": Box([-3, -1e4], [3, 1e4]),
+    "off centre": Box([-5, -1e6], [1e6, 20]),
+    "a ball": Ball(2, 1e5, centre=[3e4, 0]),
+    "a product": Product(Box([-1e3], [1e5]), Ball(1, 1e3)),
+}
+
+
+@pytest.mark.parametrize("name", GENEROUS)
+@pytest.mark.parametrize(
+    "cost, optimum",
+    [
+        (lambda a: a**4, quartic_optimum),
+        (lambda a: a**2, lambda p: -p / 2),
+        (lambda a: a.cosh() - 1, lambda p: -p.asinh()),
+    ],
+    ids=["quartic", "quadratic", "cosh"],
+)
+def test_the_optimum_is_found_however_generous_the_bounds(name, cost, optimum):
+    game = with_cost(lambda x, a, b: cost(a).sum(1), GENEROUS[name])
+    check_game(game)
+    equation = Equation(game)
+    t, x, p = points(equation, 200)
+    p = p.clamp(-5, 5)
+    least = (cost(optimum(p)) + p * optimum(p)).sum(1)
+    torch.testing.assert_close(hamiltonian(equation, t, x, p), least, atol=2e-4, rtol=1e-3)
+
+
+def test_generous_bounds_still_hold_for_optima_far_from_the_probes():
+    game = on_lines(
+        lambda x, a, b: (a - 500) ** 4 - b**4 + (a - 500) * b, Box([0], [1e6]), Box([-1e3], [1e3])
+    )
+    p = torch.tensor([[1.0, 0.5], [-4e9, 0], [0, 1e15]], dtype=torch.float64)
+    a, b = Equation(game, dtype=torch.float64).policy(p[:, 0] * 0, 0 * p, p)
+    u = a[0, 0] - 500
+    assert abs(4 * u**3 + b[0, 0] + 1) < 0.05 and abs(u - 4 * b[0, 0] ** 3 + 0.5) < 0.05
+    assert a[1].item() == pytest.approx(1500, rel=1e-2) and b[2] == 1e3
+
+
+def test_six_generous_actions_find_their_optimum():
+    game = made(
+        Box([-1e3] * 6, [1e3] * 6),
+        options={"domain": Box([-1] * 6, [1] * 6)},
+        running_cost=lambda t, x, a, b: (a**4).sum(1),
+    )
+    equation = Equation(game)
+    t, x, p = points(equation, 50)
+    least = 0.75 * (p * quartic_optimum(p)).sum(1)
+    torch.testing.assert_close(hamiltonian(equation, t, x, p), least, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "well",
+    [
+        lambda a: (-squares((a - torch.tensor([0.37, -0.61])) / 1e-3)).exp(),
+        lambda a: ((a - torch.tensor([0.37, -0.61])).abs().amax(1) < 1e-3).double(),
+    ],
+)
+def test_a_well_a_thousandth_of_the_set_wide_is_found(well):
+    equation = Equation(with_cost(lambda x, a, b: squares(a) - 100 * well(a)))
+    a, _ = equation.policy(*points(equation, 20))
+    assert (a - torch.tensor([0.37, -0.61])).abs().max() < 2e-3
+
+
+def test_a_narrow_well_that_moves_is_reported():
+    game = on_lines(lambda x, a, b: a**4 - 9 * ((a - x[:, 0]).abs() < 1e-4))
+    assert "misses narrow wells" in Equation(game).minimax_report
+
+
+def zone(x):
+    return (x - 0.3).norm(dim=1, keepdim=True) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [
+        lambda t, x, a, b: a * (1 - 3 * zone(x)),
+        lambda t, x, a, b: a.where(~zone(x), 4 * a**2),
+        lambda t, x, a, b: a - 3 * zone(x) * (a > 0),
+        lambda t, x, a, b: a - 3 * zone(x) * (2 * a).to(torch.int32),
+        lambda t, x, a, b: a + 4 * zone(x) * a**2 if zone(x).any() else a,
+    ],
+)
+def test_a_model_that_is_plain_but_for_a_speck_is_right_there_too(drift):
+    game = made(drift=drift)
+    t, x, p = points(Equation(game), 4)
+    assert_minimax(game, Equation(game), t, torch.full_like(x, 0.3), p.abs())
+
+
+def test_a_recorded_minimax_hands_over_its_check_and_a_cautious_one_passes_it():
+    game = with_cost(lambda x, a, b: (1 + 19 * zone(x)[:, 0]) * squares(a))
+    at = torch.zeros(2), torch.tensor([[0.3, 0.3], [0.0, 0.0]]), torch.ones(2, 2)
+
+    def replayed(equation):
+        def checked(t, x, p):
+            with traced_checks() as checks:
+                return equation.policy(t, x, p)[0], checks[0]
+
+        return make_fx(checked)(*at)(*at)
+
+    assert replayed(Equation(game))[1].tolist() == [False, True]
+    a, passed = replayed(Equation(game, recipe=MinimaxRecipe(cautious=True)))
+    assert passed.all() and a[:, 0].tolist() == pytest.approx([-1 / 40, -1 / 2], rel=1e-4)

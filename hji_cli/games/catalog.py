@@ -7,7 +7,9 @@ from typing import Any
 from hji_cli.errors import InputError
 from hji_cli.games.air3d import Air3D
 from hji_cli.games.cole_hopf import ColeHopf
+from hji_cli.games.escape import Escape
 from hji_cli.games.lq import LQ
+from hji_cli.games.merton import Merton
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.games.source import fingerprint, load_class
@@ -23,9 +25,11 @@ BUILT_IN: dict[str, type[Game]] = {
     "lq": LQ,
     "cole_hopf": ColeHopf,
     "air3d": Air3D,
+    "merton": Merton,
+    "escape": Escape,
 }
 
-_NEEDS_INIT = "{} needs an __init__ that calls super().__init__(domain=…, horizon=…, control=…)"
+_NEEDS_INIT = "{} needs an __init__ that calls super().__init__(domain=…, horizon=…, …)"
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.problem.game import ARGUMENTS
+from hji_cli.problem.game import arguments_of
 from hji_cli.problem.model import Model
-from hji_cli.problem.sets import ActionSet, Finite
+from hji_cli.problem.sets import ActionSet, Ball, Box, Finite
+from hji_cli.problem.support import Support
 
 Inputs = dict[str, Tensor]
 _SPECIAL = 12  # rows at which trouble gathers: the centre, the origin, corners, t = 0 and T
@@ -19,41 +20,61 @@ class MethodCheck:
 
     def __init__(self, model: Model, method: str):
         self.model, self.method = model, method
+        self.arguments = arguments_of(model.game, method)
         self.generator = torch.Generator().manual_seed(0)
         # A count of rows that no other size has, so that a wrong axis cannot pass for the right.
         rows = max(min(200_000 // model.d, 500), 40)
         self.n = next(n for n in range(rows, rows + 4) if n not in (model.d, model.m, model.k))
+        self.shrink = 1.0  # of the actions, towards zero
         self.inputs = self._random_inputs()
 
-    def run(self) -> list[str]:
-        """Notes, or an InputError."""
+    def run(self) -> None:
+        """An InputError at the first fault."""
+        self._moderate_actions()
         inputs = self._with_special_rows()
         before = {name: value.clone() for name, value in inputs.items()}
         values = self._call(inputs)
-        for name in ARGUMENTS[self.method]:
+        for name in self.arguments:
             if not torch.equal(inputs[name], before[name]):
                 self._refuse(f"changes {name} in place: work on {name}.clone()")
         self._refuse_at(inputs, ~values.isfinite().all(1), "is NaN or infinite")
         self._refuse_at(inputs, ~values.float().isfinite().all(1), "is too large for float32")
         self._check_rows(inputs, values)
         if self.method == "minimax":
-            return []
+            return
         if self.method == "project":
             again = self._call(inputs | {"x": values})
             remedy = ": return the nearest state that can occur"
             moved = _differ(again, values, 1e-3)
             moved[:_SPECIAL] = False  # the nearest state to a centre may not exist
             self._refuse_at(inputs, moved, "moves its own result again", remedy)
-            return self._notes()
+            return
         self._check_periods()
-        if self.method != "diffusion":
+        if self.method != "diffusion" or "a" in self.arguments:
             self._check_gradients(inputs)
-        return self._notes()
+
+    def _moderate_actions(self) -> None:
+        """A cost may overflow far out in a generous set, where no optimum lies."""
+        for _ in range(12 * (self.method == "running_cost")):
+            values = self._call(self.inputs)
+            if not values.float().isinf().any():
+                return
+            self.shrink /= 10
+            self.inputs = self._random_inputs()
+
+    def _actions(self, actions: ActionSet) -> Tensor:
+        parts = [torch.zeros(self.n, 0, dtype=torch.float64)]
+        for s in actions.factors:
+            z = s.sample_unit(self.n, self.generator)
+            if self.shrink < 1 and isinstance(s, Box | Ball):
+                z = s.project(s.unit(0 * z)).lerp(z, self.shrink)
+            parts.append(s.embed(z))
+        return torch.cat(parts, 1)
 
     def _call(self, inputs: Inputs) -> Tensor:
         """The result as (n, numbers), once its type and shape are right."""
         model, n = self.model, len(inputs["t"])
-        result = model.call(self.method, *(inputs[name] for name in ARGUMENTS[self.method]))
+        result = model.call(self.method, *(inputs[name] for name in self.arguments))
         if self.method == "diffusion":
             return self._sigma(result, n)
         if self.method == "minimax":
@@ -138,7 +159,7 @@ class MethodCheck:
         weights = torch.randn(values.shape[1], generator=self.generator).double()
         weights /= values.abs().amax(0).clamp_min(1e-100)
         game, step = self.model.game, 1e-6
-        for name in ARGUMENTS[self.method]:
+        for name in "ab" if self.method == "diffusion" else self.arguments:
             line = other[name] - inputs[name]
             if name in "ab":
                 line = line * _is_continuous(game.control if name == "a" else game.disturbance)
@@ -153,7 +174,7 @@ class MethodCheck:
                     f"cuts the gradient in {name}: use torch's functions on it, without .detach(), "
                     ".item(), NumPy or torch.tensor(...)"
                 )
-        if "a" not in ARGUMENTS[self.method]:  # the solvers differentiate these in x
+        if "a" not in self.arguments:  # the solvers differentiate these in x
             wrong = ~self._gradient(special, "x", weights).isfinite().all(1)
             remedy = "; in torch.where both branches must be finite, so clamp their arguments"
             self._refuse_at(special, wrong, "has a NaN or infinite gradient", remedy)
@@ -170,10 +191,15 @@ class MethodCheck:
                 cause = str(error).partition(":")[0]
                 self._refuse(f"cannot be differentiated ({cause}): write y = y + z, not y += z")
 
-    def _notes(self) -> list[str]:
-        domain = self.model.domain
-        outside = self.inputs | {"x": domain.embed(1.5 * domain.unit(self.inputs["x"]))}
-        for row in (~self._call(outside).isfinite().all(1)).nonzero().flatten().tolist():
+    def notes(self, support: Support) -> list[str]:
+        """On where paths may go outside the domain."""
+        domain, objective, t = self.model.domain, self.model.objective, self.inputs["t"]
+        x = domain.embed(1.5 * domain.unit(self.inputs["x"]))
+        reached = ((x > support.lower) & (x < support.upper)).all(1) & (self.method != "minimax")
+        if objective.has_exit and not self.method.startswith("exit"):
+            reached &= objective.exit_level(t, x) > 0
+        outside = self.inputs | {"x": x}
+        for row in (reached & ~self._call(outside).isfinite().all(1)).nonzero().flatten().tolist():
             return [
                 f"{self.method} is NaN or infinite outside the domain, at "
                 f"{self._point(outside, row)}. Paths go there: clamp the state inside it"
@@ -186,9 +212,10 @@ class MethodCheck:
         return {
             "t": model.T * torch.rand(n, generator=generator).double(),
             "x": x,
-            "a": model.game.control.sample(n, generator),
-            "b": model.game.disturbance.sample(n, generator),
+            "a": self._actions(model.game.control),
+            "b": self._actions(model.game.disturbance),
             "p": torch.randn(x.shape, generator=generator).double() / model.domain.half_width,
+            "h": torch.ones_like(x).diag_embed() if "h" in self.arguments else x[:, :0],
         }
 
     def _with_special_rows(self) -> Inputs:
@@ -206,7 +233,7 @@ class MethodCheck:
     def _point(self, inputs: Inputs, row: int) -> str:
         actions = [
             f", {name}=({', '.join(f'{v:.4g}' for v in inputs[name][row].tolist())})"
-            for name in ARGUMENTS[self.method][2:]
+            for name in self.arguments[2:].strip("h")
             if 0 < inputs[name].shape[1] <= 8
         ]
         return self.model.describe(inputs["t"][row], inputs["x"][row]) + "".join(actions)

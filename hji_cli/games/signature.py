@@ -24,7 +24,7 @@ def model_signature(equation: Equation) -> Signature:
     """A few kilobytes that identify the model, for `model_differences`."""
     sharp = [each for each in equation.irregularities if each.width < np.inf][:4]
     places = [[each.t, *each.x, each.width] for each in sharp if equation.d <= _MOST_STATES]
-    return _signature(equation.exact, places) | {"places": places}
+    return _signature(Model(equation.exact.game, "cpu", torch.float64), places) | {"places": places}
 
 
 def model_differences(signature: Signature, game: Game) -> list[str]:
@@ -62,6 +62,7 @@ def _declared(model: Model) -> Signature:
     return {
         "domain": _described(game.domain),
         "horizon": [f"{game.horizon:.9g}"],
+        "discount": [f"{model.discount:.9g}"],
         "control": _described(game.control),
         "disturbance": _described(game.disturbance),
         "periodic": [str(sorted(game.periodic))],

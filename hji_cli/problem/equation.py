@@ -7,12 +7,15 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from hji_cli.errors import InputError
 from hji_cli.problem.game import Game, defines
+from hji_cli.problem.horizon import settling_time
+from hji_cli.problem.in_play import sample_in_play
 from hji_cli.problem.irregularities import Irregularity, find_irregularities
 from hji_cli.problem.minimax.automatic import Minimax
 from hji_cli.problem.minimax.probes import Prober
 from hji_cli.problem.model import Model
-from hji_cli.problem.support import Support, find_support, motion
+from hji_cli.problem.support import Support, find_parameters, find_support
 from hji_cli.recipe.minimax import MinimaxRecipe
 
 Found = TypeVar("Found")
@@ -24,9 +27,11 @@ def _probing(method: Callable[["Equation"], Found]) -> Callable[["Equation"], Fo
 
 
 class Equation(Model):
-    """max(min(∂ₜv + H + ½Tr(σσᵀD²v), upper − v), lower − v) = 0 with v(T) = g.
+    """max(min(∂ₜv − ρv + H, upper − v), lower − v) = 0 with v(T) = g.
 
-    Only tubes have bounds. Shapes: t (n,), x and p (n, d), a (n, m), b (n, k).
+    H is the minimax of c + p·f + ½Tr(σσᵀD²v). Only tubes and exits have bounds. With no end,
+    ∂ₜv = 0, and `T` is a time over which paths settle.
+    Shapes: t (n,), x and p (n, d), hessian (n, d, d), a (n, m), b (n, k).
     """
 
     @torch.inference_mode(False)  # the minimax differentiates through the game's tensors
@@ -38,20 +43,83 @@ class Equation(Model):
         recipe: MinimaxRecipe = MinimaxRecipe(),  # noqa: B008 (it is frozen)
     ):
         super().__init__(game, device, dtype)
-        self.recipe = recipe
-        self._original, self._has_closed_form = game, defines(game, "minimax")
-        self.numerical = not self._has_closed_form and self.automatic.plan.is_numerical
+        self.recipe, self._has_closed_form = recipe, defines(game, "minimax")
+        # Where the game is probed, so that every device finds the same.
+        self.exact = Model(game, "cpu", torch.float64)
+        self.controls_noise = self.exact.controls_noise
+        if self.endless:
+            with torch.no_grad():
+                draft = Minimax(self.exact, self.exact, recipe)
+                self.T = self.exact.T = settling_time(Prober(draft.exact), draft.actions)
+        self.numerical = not self._has_closed_form and self.automatic.is_numerical
 
     @cached_property
     def automatic(self) -> Minimax:
         """The minimax found from the model alone, whether or not the game has a closed form."""
-        return Minimax(self, self.exact)
+        return Minimax(self, self.exact, self.recipe)
 
-    @cached_property
-    @torch.inference_mode(False)
-    def exact(self) -> Model:
-        """The same game on the CPU in float64, where it is probed: every device finds the same."""
-        return Model(self._original, "cpu", torch.float64)
+    @property
+    def minimax_report(self) -> str:
+        """How the minimax is found, and whether the order of play matters, in a line."""
+        way = "the game's own closed form" if self._has_closed_form else self.automatic.way()
+        return f"{way}; {self.automatic.order_of_play}" if self.k and self.m else way
+
+    @property
+    def kinds(self) -> list[str]:
+        """What the game has beyond a cost or a tube up to T, by the names that state it."""
+        uses = {
+            "discount": self.discount > 0,
+            "horizon=math.inf": self.endless,
+            "exit_set": self.objective.has_exit,
+            "diffusion(t, x, a, b)": self.controls_noise,
+        }
+        return [name for name, is_used in uses.items() if is_used]
+
+    def refuse(self, who: str, *kinds: str) -> None:
+        """An InputError if the game has one of these `kinds`, which `who` does not handle."""
+        for kind in self.kinds:
+            if kind in kinds:
+                raise InputError(f"{who} does not handle a game with {kind}")
+
+    def policy(
+        self, t: Tensor, x: Tensor, p: Tensor, hessian: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Both players' optimal actions (a, b) at ∇v = p, without a graph.
+
+        D²v is needed if the actions set the noise, and ignored otherwise.
+        """
+        with torch.no_grad():
+            if self._has_closed_form:
+                return self.call("minimax", t, x, p, *self._second_order(hessian))
+            return self.automatic.actions(t, x, self._derivatives(p, hessian))
+
+    def greedy(
+        self, t: Tensor, x: Tensor, p: Tensor, hessian: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """f (n, d) and c (n,) under the optimal actions, without a graph."""
+        return self.improve(t, x, p, hessian)[2:]
+
+    def improve(
+        self, t: Tensor, x: Tensor, p: Tensor, hessian: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """`policy` and `greedy` at once: a, b, f and c."""
+        with torch.no_grad():
+            if self._has_closed_form:
+                a, b = self.policy(t, x, p, hessian)
+                return a, b, self.drift(t, x, a, b), self.running_cost(t, x, a, b)
+            a, b, f, c = self.automatic.solve(t, x, self._derivatives(p, hessian))
+            return a, b, f[:, : self.d] if self.controls_noise else f, c
+
+    def sample_in_play(self, t: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Like `sample`, a state for each time (n,), but outside the exit set if there is one."""
+        return sample_in_play(self, t, generator)
+
+    def random_actions(
+        self, n: int, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """n random admissible actions (a, b); in ℝᵐ or a generous set, of the optima's size."""
+        hamiltonian = self.automatic.hamiltonian
+        return hamiltonian.actions([s.sample_unit(n, generator) for s in hamiltonian.factors], n)
 
     @cached_property
     @_probing
@@ -77,20 +145,13 @@ class Equation(Model):
     @_probing
     def parameters(self) -> Tensor:
         """Whether each state has neither drift nor noise, and so is a parameter, (d,)."""
-        exact, (a, b), generator = self.exact, self._probe_actions(), torch.Generator()
-        z = exact.domain.sample_unit(len(a), generator.manual_seed(0))
-        z[::2] *= self.recipe.reach
-        t, x = self.T * torch.rand(len(a), generator=generator).double(), exact.domain.embed(z)
-
-        def rest(t: Tensor, x: Tensor) -> Tensor:
-            f, noise = motion(exact, t, x, a, b)
-            return ~(f.abs() + noise > 0).any(0)
-
-        at_rest = rest(t, x)
-        for each in self.irregularities if at_rest.any() else ():  # it may move only there
-            near = x.new_tensor(each.x) + 1e-3 * exact.domain.half_width * z
-            at_rest &= rest((each.t + 1e-3 * (2 * t - self.T)).clamp(0, self.T), near)
-        return at_rest.to(self.device)
+        found = find_parameters(
+            self.exact,
+            self._probe_actions(),
+            self.recipe.reach,
+            lambda: [(each.t, each.x) for each in self.irregularities],
+        )
+        return found.to(self.device)
 
     @cached_property
     @_probing
@@ -99,46 +160,34 @@ class Equation(Model):
 
         Above about 1e-4 it shows in a result, and near 1 the variation is lost altogether.
         """
-        exact, generator = self.exact, torch.Generator().manual_seed(0)
-        x = exact.sample(max(16, min(256, 2**18 // self.d)), generator)
-        t = self.T * torch.rand(len(x), generator=generator).double()
-        g, p = exact.terminal_and_gradient(x)
-        c = self.greedy(*(part.to(self.device, self.dtype) for part in (t, x, p)))[1]
-        level = float(g.abs().nanmean() + self.T * c.abs().nanmean().cpu())
-        spread = float(g.std() + self.T * c.double().std().cpu())
+        exact, points = self.exact, Prober(self.automatic.exact).points()
+        rests = self.automatic.exact.resting(points).terms()[3]
+        pays = [exact.terminal(points.x), self.T * rests]
+        if exact.objective.has_exit:
+            pays.append(exact.objective.exit_cost(points.t, points.x))
+        sizes = torch.stack(pays).nan_to_num(0, 0, 0)
+        level, spread = float(sizes.abs().mean(1).sum()), float(sizes.std(1).sum())
+        if exact.objective.has_exit:  # when and where play stops varies too
+            spread += float(
+                sizes[1].abs().mean() + (sizes[0] - sizes[2]).abs().mean() * (not self.endless)
+            )
         offset = float((exact.domain.centre.abs() / exact.domain.half_width).max())
-        return torch.finfo(torch.float32).eps * max(level / spread if spread > 0 else 0, offset)
+        varies = spread > 1e-14 * level
+        return torch.finfo(torch.float32).eps * max(level / spread if varies else 0, offset)
+
+    def _second_order(self, hessian: Tensor | None) -> list[Tensor]:
+        if not self.controls_noise:
+            return []
+        if hessian is None:
+            raise TypeError("the actions set the noise, so the minimax needs the hessian")
+        return [hessian]
+
+    def _derivatives(self, p: Tensor, hessian: Tensor | None) -> Tensor:
+        second = self._second_order(hessian)
+        return torch.cat([p, second[0].flatten(1)], 1) if second else p
 
     def _probe_actions(self) -> tuple[Tensor, Tensor]:
         """Rows of a and b from all over their sets, the same at every call."""
-        payoff = self.automatic.exact
-        prober = Prober(payoff)
-        return payoff.actions([prober.actions(s, min(prober.count, 512)) for s in payoff.factors])
-
-    @property
-    def minimax_report(self) -> str:
-        """How the minimax is found, and whether the order of play matters, in a line."""
-        way = "the game's own closed form" if self._has_closed_form else self.automatic.way()
-        return f"{way}; {self.automatic.order_of_play}" if self.k else way
-
-    def random_actions(
-        self, n: int, generator: torch.Generator | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """n random admissible actions (a, b); in ℝᵐ, normal at the size of the optimal ones."""
-        payoff = self.automatic.payoff
-        return payoff.actions([factor.sample_unit(n, generator) for factor in payoff.factors])
-
-    def policy(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
-        """Both players' optimal actions (a, b) at the gradient p, without a graph."""
-        with torch.no_grad():
-            if self._has_closed_form:
-                return self.call("minimax", t, x, p)
-            return self.automatic.solve(t, x, p)[:2]
-
-    def greedy(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
-        """f (n, d) and c (n,) under the optimal actions, so that H = c + p·f. No graph."""
-        with torch.no_grad():
-            if not self._has_closed_form:
-                return self.automatic.solve(t, x, p)[2:]
-            a, b = self.call("minimax", t, x, p)
-            return self.drift(t, x, a, b), self.running_cost(t, x, a, b)
+        prober = Prober(self.automatic.exact)
+        n, hamiltonian = min(prober.count, 512), prober.hamiltonian
+        return hamiltonian.actions([prober.actions(s, n) for s in hamiltonian.factors], n)

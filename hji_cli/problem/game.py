@@ -1,6 +1,7 @@
 """The class that users, and the built-in games, derive from."""
 
 import inspect
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Never
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from hji_cli.errors import InputError
 from hji_cli.problem.grid_axis import GridAxis
-from hji_cli.problem.parameters import array, integer, positive, suggestion
+from hji_cli.problem.parameters import array, integer, number, positive, suggestion
 from hji_cli.problem.sets import ActionSet, Box, Product
 
 # The methods that state a model, and the names of their arguments.
@@ -21,6 +22,8 @@ ARGUMENTS = {
     "terminal_cost": "x",
     "target": "tx",
     "obstacle": "tx",
+    "exit_set": "tx",
+    "exit_cost": "tx",
     "features": "x",
     "project": "x",
     "minimax": "txp",
@@ -78,13 +81,16 @@ class Game:
     Shapes: t (n,), x (n, d), a (n, m), b (n, k).
     """
 
+    discount: float = 0.0
+
     def __init__(
         self,
         *,
         domain: Box = _REQUIRED,
         horizon: float = _REQUIRED,
-        control: ActionSet = _REQUIRED,
+        control: ActionSet | None = None,
         disturbance: ActionSet | None = None,
+        discount: float = 0.0,
         state_names: Sequence[str] | None = None,
         periodic: Sequence[int] = (),
         order: Literal["control_first", "disturbance_first"] = "control_first",
@@ -95,13 +101,23 @@ class Game:
         for name in unknown:
             known = inspect.getfullargspec(Game.__init__).kwonlyargs
             raise InputError(f"Game takes no {name}; {suggestion(name, known)}")
-        for name, given in (("domain", domain), ("horizon", horizon), ("control", control)):
+        for name, given in (("domain", domain), ("horizon", horizon)):
             if given is _REQUIRED:
                 raise InputError(f"super().__init__ needs {name}=...")
         if not isinstance(domain, Box):
             raise InputError("domain must be a Box([every lower bound], [every upper bound])")
-        self.domain, self.horizon = domain, positive("horizon", horizon)
-        self.control, self.order = control, order
+        left_out = {"control": control, "disturbance": disturbance, "periodic": len(periodic)}
+        left_out |= {"order": order != "control_first", "slices": len(slices)}
+        for name, given in left_out.items():
+            if not given and getattr(self, name, None) not in (None, (), [], order):
+                raise InputError(f"self.{name} has no effect: pass it to super().__init__")
+        self.domain, self.order = domain, order
+        self.horizon = math.inf if horizon == math.inf else positive("horizon", horizon)
+        # Under its own name, as a game may keep a `discount` that it applies itself.
+        self._discount = number("discount", discount, lowest=0)
+        if self._discount and not self.discount:
+            self.discount = self._discount
+        self.control = Product() if control is None else control
         self.disturbance = Product() if disturbance is None else disturbance
         self.state_names = list(state_names or (f"x{i}" for i in range(domain.dim)))
         self.periodic, self.slices = list(periodic), list(slices)
@@ -113,7 +129,7 @@ class Game:
         raise NotImplementedError
 
     def diffusion(self, t: Tensor, x: Tensor) -> float | Tensor:
-        """σ: a number, (d, w) or (n, d, w)."""
+        """σ: a number, (d, w) or (n, d, w). As `diffusion(t, x, a, b)`, the actions set it."""
         return 0.0
 
     def running_cost(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -132,6 +148,14 @@ class Game:
         """h, (n,), negative in the set to avoid. It makes the game a tube, without costs."""
         raise NotImplementedError
 
+    def exit_set(self, t: Tensor, x: Tensor) -> Tensor:
+        """(n,), negative where play stops."""
+        raise NotImplementedError
+
+    def exit_cost(self, t: Tensor, x: Tensor) -> Tensor:
+        """What is paid on stopping in the exit set, (n,)."""
+        return torch.zeros_like(t)
+
     def features(self, x: Tensor) -> Tensor:
         """Optional inputs for the network beside the states, (n, F), such as relative positions."""
         raise NotImplementedError
@@ -141,7 +165,10 @@ class Game:
         raise NotImplementedError
 
     def minimax(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
-        """Optional closed form of the optimal actions (a, b) at the gradient p (n, d)."""
+        """Optional closed form of the optimal actions (a, b) at the gradient p (n, d).
+
+        If the actions set the noise, it takes D²v (n, d, d) as well.
+        """
         raise NotImplementedError
 
     def grid_axes(self) -> Sequence[GridAxis]:
@@ -155,6 +182,20 @@ def defines(game: Game, method: str) -> bool:
     return callable(own) and getattr(own, "__func__", None) is not getattr(Game, method)
 
 
+def arguments_of(game: Game, method: str) -> str:
+    """`ARGUMENTS`, with the actions if `diffusion` takes them, and h, D²v, if `minimax` does."""
+    usual, more = ARGUMENTS[method], {"diffusion": "ab", "minimax": "h"}.get(method, "")
+    if not more or not defines(game, method):
+        return usual
+    extra = list(inspect.signature(getattr(game, method)).parameters.values())[len(usual) :]
+    if extra and extra[0].kind is extra[0].VAR_POSITIONAL:
+        return usual + more * (method == "diffusion")
+    # An argument with a default of its own, such as a weight, keeps it.
+    asked = [s for s in extra[: len(more)] if s.default is None or s.default is s.empty]
+    positional = [s for s in asked if s.kind in (s.POSITIONAL_ONLY, s.POSITIONAL_OR_KEYWORD)]
+    return usual + more * (len(positional) == len(more))
+
+
 def check_declaration(game: Game) -> None:
     """Refuse what `Game.__init__` was given, if it makes no sense."""
     d, names = game.domain.dim, game.state_names
@@ -163,8 +204,6 @@ def check_declaration(game: Game) -> None:
     for player in ("control", "disturbance"):
         if not isinstance(getattr(game, player), ActionSet):
             raise InputError(f"{player} must be a Box, Ball, Reals, Finite, Polytope or Product")
-    if not game.control.dim:
-        raise InputError("control is empty: for a game without one, use Finite([0])")
     if game.order not in ("control_first", "disturbance_first"):
         raise InputError(f'order must be "control_first" or "disturbance_first", not {game.order}')
     plain = {name.strip().lower() for name in names if isinstance(name, str)} - {"", "t"}

@@ -141,7 +141,7 @@ class _Scan:
         here = self._outputs(centre, action)
         shifts = (1e-6, -1e-6, self._uniform(len(centre)), self._uniform(len(centre)) / 30)
         return any(
-            not torch.equal(here, self._outputs(centre + shift * moves.double(), action))
+            (here - self._outputs(centre + shift * moves.double(), action)).nan_to_num(0).any()
             for shift in shifts
         )
 
@@ -189,6 +189,9 @@ class _Scan:
         occurs = self.model.domain.unit(x) - centre[:, 1:]
         occurs[:, self.model.game.periodic] = 0
         found = (is_jump | ((is_kink | is_narrow) & ~is_point)) & (occurs.norm(dim=1) < 0.25)
+        if self.method == "exit_set":  # its edge is no feature, unless the other edge is near
+            found, is_jump = is_jump & (width < recipe.narrow), torch.zeros_like(is_jump)
+            is_kink = is_jump
         inside = self.model.domain.unit(x).abs().amax(1) <= 1 + 1e-6
         described = []
         for i in found.nonzero()[:, 0].tolist():
@@ -249,7 +252,13 @@ class _Scan:
 
     def _outputs(self, z: Tensor, action: Tensor) -> Tensor:
         a, b = (choices[action % len(choices)] for choices in self.actions)
-        values = self.model.outputs(self.method, *self._point(z), a, b)
+        t, x = self._point(z)
+        values = self.model.outputs(self.method, t, x, a, b)
+        if self.method == "exit_set":  # only the set itself matters
+            values = (values > 0).double()
+        elif self.model.objective.has_exit:  # and each other method on one side of it
+            plays = self.model.objective.exit_level(t, x).detach()[:, None].sign() + 1
+            values = values.where(plays.bool() != (self.method == "exit_cost"), torch.nan)
         # Folded, many outputs cost no more than a few, and each still shows.
         return values if values.shape[1] <= 16 else values @ self._folding(values.shape[1])
 

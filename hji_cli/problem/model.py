@@ -1,12 +1,13 @@
 """A game's own functions, on one device and in one dtype."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hji_cli.problem.blame import blaming_user
-from hji_cli.problem.game import ARGUMENTS, Game, defines
+from hji_cli.problem.game import ARGUMENTS, Game, arguments_of, defines
 from hji_cli.problem.objective import Bounds, Objective
 from hji_cli.problem.placement import Adapter, placed
 
@@ -20,9 +21,12 @@ class Model:
         # With its index, so that it compares equal to the device of a tensor.
         self.device, self.dtype = torch.empty(0, device=device).device, dtype
         self.game = placed(game, self.device, dtype)
-        self.domain, self.d, self.T = self.game.domain, game.domain.dim, game.horizon
+        self.domain, self.d = self.game.domain, game.domain.dim
         self.m, self.k = game.control.dim, game.disturbance.dim
         self.objective = Objective(game, self.call)
+        self.discount, self.endless = self.objective.discount, self.objective.endless
+        self.T = 1.0 if self.endless else game.horizon  # `Equation` finds an endless game's
+        self._noise_takes_actions = "a" in arguments_of(game, "diffusion")
         self.is_tube = self.objective.is_tube
         self.control_minimises = self.objective.control_minimises
         self.has_features, self.has_projection = defines(game, "features"), defines(game, "project")
@@ -33,13 +37,33 @@ class Model:
         self._is_angle[game.periodic] = True
         self._plain: set[tuple[str, bool]] = set()
 
-    def call(self, method: str, *arguments: Tensor) -> Any:
-        """A method's result. What it raises becomes an InputError with the user's line."""
-        use = method, torch.is_grad_enabled()
+    @cached_property
+    def controls_noise(self) -> bool:
+        """Whether σ depends on the actions: by its graph, or else by its values."""
+        if not self._noise_takes_actions:
+            return False
+        game, generator, n = self.game, torch.Generator(self.device).manual_seed(0), 64
+        with torch.inference_mode(False), torch.enable_grad():
+            x = self.domain.sample(n, generator)
+            t = self.T * torch.empty_like(x[:, 0]).uniform_(generator=generator)
+            a, b = (
+                s.sample(n, generator).requires_grad_(s.dim > 0)
+                for s in (game.control, game.disturbance)
+            )
+            one, other = self.sigma(t, x, a, b), self.sigma(t, x, a.flip(0), b.flip(0))
+        return one.requires_grad or not torch.equal(one, other)
+
+    def call(self, method: str, *arguments: Tensor, guard_kinks: bool = True) -> Any:
+        """A method's result. What it raises becomes an InputError with the user's line.
+
+        In grad mode, `guard_kinks` keeps the derivatives of roots and norms finite at zero.
+        """
+        guard_kinks &= torch.is_grad_enabled()
+        use = method, guard_kinks
         with blaming_user():
             if use in self._plain:
                 return getattr(self.game, method)(*arguments)
-            with Adapter(self.device, self.dtype) as adapter:
+            with Adapter(self.device, self.dtype, guard_kinks) as adapter:
                 result = getattr(self.game, method)(*arguments)
         result = adapter.place(result)
         if not adapter.was_needed:  # it costs microseconds an operation
@@ -52,6 +76,8 @@ class Model:
 
     def running_cost(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
         """c, (n,)."""
+        if not self.objective.has_running_cost:
+            return torch.zeros_like(t)
         return self.call("running_cost", t, x, a, b)
 
     def terminal(self, x: Tensor) -> Tensor:
@@ -70,8 +96,19 @@ class Model:
     def sigma(
         self, t: Tensor, x: Tensor, a: Tensor | None = None, b: Tensor | None = None
     ) -> Tensor:
-        """σ: () for a multiple of the identity, (d, w) if constant, else (n, d, w)."""
-        sigma = self.call("diffusion", t, x)
+        """σ: () for a multiple of the identity, (d, w) if constant, else (n, d, w).
+
+        The actions are needed if they set the noise, and ignored otherwise.
+        """
+        if not self._noise_takes_actions:
+            sigma = self.call("diffusion", t, x)
+        elif a is not None and b is not None:
+            sigma = self.call("diffusion", t, x, a, b)
+        elif self.controls_noise:
+            raise TypeError("the actions set the noise, so sigma needs them")
+        else:
+            sets = self.game.control, self.game.disturbance
+            sigma = self.call("diffusion", t, x, *(s.centre.expand(x.shape[0], -1) for s in sets))
         return torch.as_tensor(sigma, dtype=self.dtype, device=self.device)
 
     def bounds(self, t: Tensor, x: Tensor) -> Bounds:

@@ -17,9 +17,17 @@ class Noise:
     like: Tensor  # the points, (n, d)
 
     @classmethod
-    def of(cls, equation: Equation, t: Tensor, x: Tensor, added: Tensor | None = None) -> "Noise":
-        """The game's σ, and independent noise of size `added` in each state."""
-        sigma = equation.sigma(t, x)
+    def of(
+        cls,
+        equation: Equation,
+        t: Tensor,
+        x: Tensor,
+        added: Tensor | None = None,
+        a: Tensor | None = None,
+        b: Tensor | None = None,
+    ) -> "Noise":
+        """The game's σ under the actions, and independent noise of size `added` in each state."""
+        sigma = equation.sigma(t, x, a, b)
         if sigma.ndim:
             return cls(sigma, added, x)
         diagonal = sigma.expand(equation.d)

@@ -1,5 +1,6 @@
 """When play stops, what it pays, and how that bounds the value."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,13 +23,16 @@ class Bounds(NamedTuple):
 
 
 class Objective:
-    """A sum of costs, or a tube's extreme along the path. Shapes: t (n,), x (n, d).
+    """A sum of costs until T or an exit, or a tube's extreme along the path.
 
-    `call(method, *arguments)` runs one of the game's methods.
+    What comes at time s counts exp(−discount·(s − t)). `call(method, *arguments)` runs one of the
+    game's methods. Shapes: t (n,), x (n, d).
     """
 
     def __init__(self, game: Game, call: Callable[..., Tensor]):
-        self._call, self._horizon = call, game.horizon
+        self._call, self.discount, self.endless = call, game._discount, game.horizon == math.inf
+        self._end = 0.0 if self.endless else game.horizon
+        self.has_exit, self._pays_at_end = defines(game, "exit_set"), defines(game, "terminal_cost")
         self.reaches, self.avoids = defines(game, "target"), defines(game, "obstacle")
         self.is_tube = self.reaches or self.avoids
         self.has_running_cost = defines(game, "running_cost")
@@ -40,20 +44,39 @@ class Objective:
         return "-".join(["reach"] * self.reaches + ["avoid"] * self.avoids) or "cost"
 
     def terminal(self, x: Tensor) -> Tensor:
-        """g, (n,). In a tube it follows from the target and the obstacle at T."""
+        """g, (n,). In a tube it follows from the target and the obstacle at T.
+
+        It is 0 if the game has none, and is not pinned to the exit cost: `bounds` does that.
+        """
         if not self.is_tube:
-            return self._call("terminal_cost", x)
-        lower, upper = self.bounds(torch.full_like(x[:, 0], self._horizon), x)
+            return (
+                self._call("terminal_cost", x) if self._pays_at_end else torch.zeros_like(x[:, 0])
+            )
+        lower, upper = self.bounds(torch.full_like(x[:, 0], self._end), x)
         assert upper is not None
         return upper if lower is None else torch.maximum(lower, upper)
 
     def bounds(self, t: Tensor, x: Tensor) -> Bounds:
-        """(None, ℓ) to reach, (None, h) to avoid, (−h, ℓ) for both, and none with costs."""
+        """(None, ℓ) to reach, (None, h) to avoid, (−h, ℓ) for both, and none with costs.
+
+        Both are the exit cost in an exit set, and they are ∓inf outside it.
+        """
+        if self.has_exit:
+            cost, stops = self.exit_cost(t, x), self.exit_level(t, x) <= 0
+            return Bounds(cost.where(stops, -torch.inf), cost.where(stops, torch.inf))
         target = self._call("target", t, x) if self.reaches else None
         if not self.avoids:
             return Bounds(None, target)
         obstacle = self._call("obstacle", t, x)
         return Bounds(None, obstacle) if target is None else Bounds(-obstacle, target)
+
+    def exit_level(self, t: Tensor, x: Tensor) -> Tensor:
+        """(n,), at most 0 where play stops. Only if `has_exit`."""
+        return self._call("exit_set", t, x)
+
+    def exit_cost(self, t: Tensor, x: Tensor) -> Tensor:
+        """What is paid on stopping, (n,)."""
+        return self._call("exit_cost", t, x)
 
     def wins(self, payoff: Tensor) -> Tensor:
         """Whether the control succeeds in a tube, given a path's payoff or the value."""

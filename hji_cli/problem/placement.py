@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from hji_cli.problem.game import Game
 
@@ -47,13 +46,13 @@ def placed(value: Value, device: torch.device, dtype: torch.dtype) -> Value:
 class Adapter(TorchFunctionMode):
     """Places the tensors that a copy cannot reach: constants, and those made inside methods.
 
-    In grad mode it also keeps the derivatives of roots and norms finite at zero.
+    With `guard_kinks` it also keeps the derivatives of roots and norms finite at zero.
     """
 
-    def __init__(self, device: torch.device, dtype: torch.dtype):
+    def __init__(self, device: torch.device, dtype: torch.dtype, guard_kinks: bool):
         super().__init__()
         self.device, self.dtype = device, dtype
-        self.differentiated, self.was_needed = torch.is_grad_enabled(), False
+        self.guard_kinks, self.was_needed = guard_kinks, False
 
     def place(self, value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -75,7 +74,7 @@ class Adapter(TorchFunctionMode):
         if name in _CASTS:
             self.was_needed |= function(args[0]).dtype != self.dtype
             return args[0].to(self.dtype)
-        if self.differentiated and args and _has_kink(name, args):
+        if self.guard_kinks and args and _has_kink(name, args):
             self.was_needed = True
             return _flat_at_zero(function, args, kwargs)
         result = function(*args, **kwargs)
@@ -104,7 +103,7 @@ def _has_kink(name: str, args: tuple[Any, ...]) -> bool:
 
 def _flat_at_zero(function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
     """A root or a norm, with every derivative zero rather than NaN where its value is zero."""
-    exact = function(*tree_map_only(Tensor, Tensor.detach, args), **kwargs)
+    exact = function(*(arg.detach() if isinstance(arg, Tensor) else arg for arg in args), **kwargs)
     same = args[0] == (args[1] if function.__name__ == "dist" else 0)
     nudged = function(args[0] + 1e-12 * same.to(args[0].dtype), *args[1:], **kwargs)
     return torch.where(exact == 0, exact, nudged)

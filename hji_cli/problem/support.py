@@ -1,5 +1,6 @@
 """Where the states can go, found from the drift and the noise."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -46,6 +47,31 @@ def find_support(model: Model, actions: tuple[Tensor, Tensor], reach: float) -> 
         end[model.game.periodic] = -inward * torch.inf
         ends.append(end)
     return Support(*ends)
+
+
+def find_parameters(
+    model: Model,
+    actions: tuple[Tensor, Tensor],
+    reach: float,
+    places: Callable[[], list[tuple[float, Sequence[float]]]],
+) -> Tensor:
+    """Whether each state is at rest at random points, and around the irregular `places`, (d,)."""
+    generator, n = torch.Generator().manual_seed(0), len(actions[0])
+    t, z = (
+        model.T * torch.rand(n, generator=generator).double(),
+        model.domain.sample_unit(n, generator),
+    )
+    z[::2] *= reach
+
+    def rests(t: Tensor, x: Tensor) -> Tensor:
+        f, noise = motion(model, t.clamp(0, model.T), x, *actions)
+        return ~(f.abs() + noise > 0).any(0)
+
+    at_rest = rests(t, model.domain.embed(z))
+    for when, where in places() if at_rest.any() else ():
+        near = z.new_tensor(where) + 1e-3 * model.domain.half_width * z
+        at_rest &= rests(when + 1e-3 * (2 * t - model.T), near)
+    return at_rest
 
 
 def motion(model: Model, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,20 @@ from dataclasses import dataclass
 class MinimaxRecipe:
     # Paths leave the domain, so probes go this many times as far from its centre.
     reach: float = 3.0
+    # The most points at which a plan for the minimax must hold.
+    probes: int = 1024
+    # Never assume that a curvature is constant, or zero, where it can be measured at each point.
+    cautious: bool = False
+    # The numerical search's worst shortfall on the probes, over what the actions can gain.
+    search_tolerance: float = 2e-4
+    # A set is searched in a window if it is this many times as wide as its optima need.
+    generous: float = 8.0
+    # How many times as wide the next window is, for optima on the edge of one.
+    widening: float = 8.0
+    # An unbounded action that sets the noise is in doubt beyond this many times its usual size.
+    boldest: float = 30.0
+    # With no end, paths count as settled after this many of the game's own time scales.
+    settling: float = 5.0
     # Lines along which each method is scanned for irregularities; fewer beyond 20 states.
     scan_lines: int = 256
     # A feature is narrow below this share of the domain's width, or of the horizon.

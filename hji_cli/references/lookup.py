@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 
 from hji_cli.games.catalog import BUILT_IN, GameSpec, all_parameters, build_game
-from hji_cli.games.cole_hopf import ColeHopf
-from hji_cli.games.lq import LQ
 from hji_cli.problem.game import Game
 from hji_cli.references.reference import Reference
 from hji_cli.references.table import Table
@@ -28,7 +26,7 @@ def reference_for(
     if spec.name not in BUILT_IN:
         return None
     game = build_game(spec)
-    if isinstance(game, LQ | ColeHopf):
+    if hasattr(game, "exact_value"):
         return Reference(game.exact_value, None, 0.0, "the exact formula")
     terms = terms_of(game, all_parameters(spec))
     missing = [term.recipe for term in terms if term.recipe.find() is None]

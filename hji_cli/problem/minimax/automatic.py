@@ -1,45 +1,96 @@
 """The minimax as `Equation` uses it: planned once on probes, and checked at every call."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.problem.minimax.payoff import Payoff, Position, is_traced, row_sums
-from hji_cli.problem.minimax.plan import Plan, find_plan
+from hji_cli.problem.minimax.affine import find_affine
+from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Position, is_traced, row_sums
+from hji_cli.problem.minimax.plan import MinimaxPlan, find_plan
 from hji_cli.problem.minimax.probes import Prober
+from hji_cli.problem.minimax.window import Window, find_windows
 from hji_cli.problem.model import Model
 from hji_cli.problem.placement import placed
-from hji_cli.problem.sets import Reals
+from hji_cli.problem.sets import ActionSet, Reals
+from hji_cli.recipe.minimax import MinimaxRecipe
 
-_REACH = 3.0  # paths leave the domain, so probes go this many times as far from its centre
+Terms = tuple[Tensor, Tensor, Tensor, Tensor]  # a, b, and the f and c that they give
+_checks: ContextVar[list[Tensor] | None] = ContextVar("checks", default=None)
+
+
+@contextmanager
+def traced_checks() -> Iterator[list[Tensor]]:
+    """A recorded minimax cannot branch. Here it lists whether each row passed its check, (n,).
+
+    The list stays empty for a model that needs no check.
+    """
+    checks: list[Tensor] = []
+    token = _checks.set(checks)
+    try:
+        yield checks
+    finally:
+        _checks.reset(token)
 
 
 class Minimax:
-    """`exact` is the same game as `model`, on the CPU in float64, where plans are made."""
+    """`exact` is the same game as `model`, on the CPU in float64, where plans are made.
 
-    def __init__(self, model: Model, exact: Model):
-        self.payoff, self.exact = Payoff(model), Payoff(exact)
-        self._everyone = tuple(range(len(self.exact.factors)))
-        with torch.no_grad():
-            free = [i for i in self._everyone if isinstance(self.exact.factors[i], Reals)]
+    p is ∇v, followed by D²v if the actions set the noise. Call it without grad mode.
+    """
+
+    @torch.inference_mode(False)  # it differentiates through the tensors that are made here
+    @torch.no_grad()
+    def __init__(
+        self,
+        model: Model,
+        exact: Model,
+        recipe: MinimaxRecipe,
+        factors: list[ActionSet] | None = None,
+    ):
+        self.exact = ControlHamiltonian(exact, recipe, factors)
+        affine = find_affine(self.exact)
+        if factors is None and affine is None:
+            self.exact = ControlHamiltonian(exact, recipe, find_windows(self.exact))
+            free = [i for i, s in enumerate(self.exact.factors) if isinstance(s, Reals)]
             for i, size in [(i, Prober(self.exact).natural_size(i)) for i in free]:
                 self.exact.factors[i].half_width = size
-                self.payoff.factors[i].half_width = size.to(model.device, model.dtype)
+        factors, self._affine = placed((self.exact.factors, affine), model.device, model.dtype)
+        self.hamiltonian = ControlHamiltonian(model, recipe, factors)
+        self._windows = {i: s for i, s in enumerate(factors) if isinstance(s, Window)}
+        # Unbounded actions that set the noise: D²v of the wrong sign leaves them no optimum.
+        self._gamblers = [i for i in self.exact.noise_setters if isinstance(factors[i], Reals)]
+
+    @property
+    def is_numerical(self) -> bool:
+        return self._affine is None and self.plan.is_numerical
 
     @cached_property
-    def exact_plan(self) -> Plan:
+    def exact_plan(self) -> MinimaxPlan:
         return self._planned(self.exact)
 
     @cached_property
-    def plan(self) -> Plan:
-        return placed(self.exact_plan, self.payoff.model.device, self.payoff.model.dtype)
+    def plan(self) -> MinimaxPlan:
+        model = self.hamiltonian.model
+        return placed(self.exact_plan, model.device, model.dtype)
 
-    def solve(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The optimal a and b, with f and c there. Call it without grad mode."""
-        position, traced = self.payoff.at(t, x, p), is_traced()
+    def actions(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
+        """The optimal a and b."""
+        if self._affine is not None:
+            return self._affine.actions(self.hamiltonian, t, x, p)
+        return self.solve(t, x, p)[:2]
+
+    def solve(self, t: Tensor, x: Tensor, p: Tensor) -> Terms:
+        """The optimal a and b, with f and c there."""
+        if self._affine is not None:
+            a, b = self.actions(t, x, p)
+            return a, b, *self.hamiltonian.terms(t, x, a, b)
+        position, traced = self.hamiltonian.at(t, x, p), is_traced(x)
         if not traced:
             rows = self._rows_at_once
             if not len(t):
@@ -48,19 +99,26 @@ class Minimax:
                 parts = map(self.solve, t.split(rows), x.split(rows), p.split(rows))
                 a, b, f, c = map(torch.cat, zip(*parts, strict=True))
                 return a, b, f, c
-        outcome = self.plan.solve(position)
-        chosen = position.moved(outcome.moves)
-        terms = chosen.terms()
-        if traced:
+        optimum = self.plan.solve(position)
+        chosen = position.moved(optimum.moves)
+        terms, checks = chosen.terms(), _checks.get()
+        if traced and checks is None:
             return terms
         # The plan foretold L. Where L disagrees, the probes missed something about these points.
         flow, c = p * terms[2], terms[3]
         rounding = 64 * torch.finfo(p.dtype).eps * (row_sums(flow.abs()) + c.abs())
-        error = (row_sums(flow) + c - outcome.value).abs()
-        right = error <= rounding.add(outcome.scale, alpha=1e-4)
-        if outcome.sound is not None:
-            right &= outcome.sound
-        return terms if right.all() else self._mended(chosen, ~right).terms()
+        error = (row_sums(flow) + c - optimum.value).abs()
+        foretold = error <= rounding.add(optimum.scale, alpha=1e-4)
+        sound = optimum.sound
+        for i in self._gamblers:
+            moderate = chosen.z[i].abs().amax(1) <= self.exact.recipe.boldest
+            sound = moderate if sound is None else sound & moderate
+        right = foretold if sound is None else foretold & sound
+        for i, window in self._windows.items():
+            right = right & ~window.confines(chosen.z[i])
+        if traced and checks is not None:
+            checks.append(right)
+        return terms if traced or right.all() else self._mended(chosen, foretold, sound)
 
     def way(self) -> str:
         """Which way was taken, for each player."""
@@ -68,7 +126,8 @@ class Minimax:
         for group, way in sorted(zip(self.plan.groups, self.plan.ways(), strict=True)):
             players = {"control" if self.exact.is_control(i) else "disturbance" for i in group}
             ways.setdefault(" with ".join(sorted(players)), {})[way] = None
-        return "; ".join(f"{who}: {' and '.join(each)}" for who, each in ways.items())
+        told = "; ".join(f"{who}: {' and '.join(each)}" for who, each in ways.items())
+        return told or "no player, so the equation is linear"
 
     @cached_property
     def order_of_play(self) -> str:
@@ -97,37 +156,84 @@ class Minimax:
     @cached_property
     def _rows_at_once(self) -> int:
         """Few enough to bound the memory of candidates and of Hessians."""
-        size = self.payoff.size(self._everyone)
-        numbers = self.payoff.model.d + size
+        size = self.exact.size(self.exact.everyone)
+        numbers = self.exact.p_size + size
         numbers += sum(search.width() for search in self.plan.searches) // 8  # it chunks as well
         if any(q.shape == "full" and q.curvature is None for q in self.plan.quadratics):
             numbers *= size
-        return max(16, (2**19 if self.payoff.model.device.type == "cpu" else 2**26) // numbers)
+        return max(16, (2**19 if self.hamiltonian.model.device.type == "cpu" else 2**26) // numbers)
 
-    def _planned(self, payoff: Payoff) -> Plan:
-        prober = Prober(payoff)
-        with torch.no_grad():
-            probes = prober.points(_REACH)
-            finite = probes.value().isfinite()
-            if not finite.any():
-                raise InputError("drift or running_cost is NaN or infinite all over the domain")
-            return find_plan(prober, probes[finite], self._everyone)
+    @cached_property
+    def _wider(self) -> "Minimax":
+        exact, ratio = self.exact, self.exact.recipe.widening
+        factors = [s.widened(ratio) if isinstance(s, Window) else s for s in exact.factors]
+        wider = Minimax(exact.model, exact.model, exact.recipe, factors)
+        wider.exact_plan = self._planned(wider.exact, tune=False)
+        return wider
 
-    def _mended(self, position: Position, wrong: Tensor) -> Position:
-        """Plan afresh for these rows alone. Nothing is remembered, so runs stay repeatable."""
-        rows = wrong.nonzero()[:, 0]
-        points = (
-            part[rows].to("cpu", torch.float64) for part in (position.t, position.x, position.p)
-        )
-        exact = self.exact.at(*points)
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _planned(self, hamiltonian: ControlHamiltonian, tune: bool = True) -> MinimaxPlan:
+        prober = Prober(hamiltonian)
+        probes = prober.points(hamiltonian.recipe.reach)
+        finite = probes.value().isfinite()
+        if not finite.any():
+            raise InputError("drift or running_cost is NaN or infinite all over the domain")
+        return find_plan(prober, probes[finite], hamiltonian.everyone, tune)
+
+    def _mended(self, chosen: Position, foretold: Tensor, sound: Tensor | None) -> Terms:
+        """Solve afresh the rows that failed. Nothing is remembered, so runs stay repeatable."""
+        wrong = ~foretold if sound is None else ~(foretold & sound)
+        if self._gamblers and sound is not None and not sound.all():
+            rows, boldest = (~sound).nonzero()[:, 0], self.exact.recipe.boldest
+            moves = self.plan.solve(self._risk_averse(chosen[rows])).moves
+            for i in self._gamblers:
+                moves[i] = moves[i].nan_to_num(0).clamp(-(boldest**2), boldest**2)
+            chosen, wrong = chosen.moved_at(rows, moves), wrong & sound
+        if wrong.any():
+            chosen = self._replanned(chosen, wrong.nonzero()[:, 0])
+        a, b = self.hamiltonian.actions(chosen.z)
+        confined = torch.zeros_like(wrong)
+        for i, window in self._windows.items():
+            confined |= window.confines(chosen.z[i]) & chosen.p.isfinite().all(1)
+        if confined.any():
+            rows = confined.nonzero()[:, 0]
+            wider = self._wider.actions(*_on_cpu(chosen[rows]))
+            a, b = (
+                old.index_copy(0, rows, new.to(old)) for old, new in zip((a, b), wider, strict=True)
+            )
+        return a, b, *self.hamiltonian.terms(chosen.t, chosen.x, a, b)
+
+    def _replanned(self, position: Position, rows: Tensor) -> Position:
+        """With a plan made for these rows alone."""
+        exact = self.exact.at(*_on_cpu(position[rows]))
         finite = exact.value().isfinite()
         rows, exact = rows[finite.to(rows.device)], exact[finite]
         if not len(rows):
             return position
         probes = exact[torch.arange(max(2 * len(rows), 128)) % len(rows)]
-        plan = find_plan(Prober(self.exact), probes, self._everyone, tune=False)
+        plan = find_plan(Prober(self.exact), probes, self.exact.everyone, tune=False)
         pieces = [plan.solve(exact[i : i + 1024]).moves for i in range(0, len(rows), 1024)]
-        moves = {i: torch.cat([piece[i] for piece in pieces]) for i in self._everyone}
-        return position.moved(
-            {i: z.index_copy(0, rows, moves[i].to(z)) for i, z in enumerate(position.z)}
+        moves = {i: torch.cat([piece[i] for piece in pieces]) for i in self.exact.everyone}
+        return position.moved_at(rows, moves)
+
+    def _risk_averse(self, position: Position) -> Position:
+        """The points with a D²v under which more noise costs the player who sets it.
+
+        Curvature of the wrong sign, or next to none, is mirrored and raised to a logarithm's.
+        """
+        model, sign = self.hamiltonian.model, self.exact.noise_sign
+        length = model.domain.half_width + position.x.abs()
+        gradient, hessian = position.p.nan_to_num(0, 0, 0).split([model.d, model.d**2], 1)
+        units = length[:, :, None] * length[:, None]
+        bends, axes = torch.linalg.eigh(sign * hessian.view(units.shape) * units)
+        usual = (gradient * length).norm(dim=1, keepdim=True) + 1e-12
+        bends = bends.where(bends > usual / self.exact.recipe.boldest, bends.abs().maximum(usual))
+        hessian = sign * (axes * bends[:, None]) @ axes.mT / units
+        return self.hamiltonian.at(
+            position.t, position.x, torch.cat([gradient, hessian.flatten(1)], 1)
         )
+
+
+def _on_cpu(position: Position) -> list[Tensor]:
+    return [part.to("cpu", torch.float64) for part in (position.t, position.x, position.p)]

@@ -1,20 +1,21 @@
 """How hard the numerical search works: the least that matches a thorough search on the probes."""
 
+from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.problem.minimax.payoff import Group, Position, joined
-from hji_cli.problem.minimax.probes import Prober
-from hji_cli.problem.minimax.search import Answer, Cover, Search
+from hji_cli.problem.minimax.hamiltonian import Group, Position, joined
+from hji_cli.problem.minimax.probes import ROUNDING, Prober
+from hji_cli.problem.minimax.search import Answer, Candidates, Search
 from hji_cli.problem.sets import Finite, Reals
 
 MOST_COMBINATIONS = 4096  # of finite actions
 MOST_AXES = 64  # of continuous ones
 _TOP = 4  # the level, of breadth and of depth, that the lower ones are compared with
-_GOOD = 2e-4  # the worst shortfall on the probes, over how much the actions can move L
+_MOST_WELLS = 16  # narrow ones, which get candidates of their own
 
 
 def find_search(
@@ -25,21 +26,33 @@ def find_search(
 
     def search(breadth: int, depth: int) -> Search:
         rounds = (2 if layout.axes == 1 else 4) * 2**depth
-        return Search(group, answer, layout.cover(breadth), (2, 2, 3, 4, 6)[breadth], rounds)
+        return Search(group, answer, layout.candidates(breadth), (2, 2, 3, 4, 6)[breadth], rounds)
 
     if not tune or not layout.axes:
         return search(2, 2)
     count = max(4608 // (1 + layout.axes) ** 2, 48) if answer is None else 48
-    probes, sign = (
-        probes[:count],
-        prober.payoff.sign(group[0]),
-    )
-    best = search(_TOP, _TOP - 1 + (layout.axes == 1)).solve(probes)
+    hamiltonian, probes = prober.hamiltonian, probes[:count]
+    sign, tolerance = hamiltonian.sign(group[0]), hamiltonian.recipe.search_tolerance
+    thorough = _TOP, _TOP - 1 + (layout.axes == 1)
+    best = search(*thorough).solve(probes)
     _refuse_unbounded(probes, group, best.moves, best.value)
 
-    # In ℝᵐ the far candidates would flatter any result, so measure by what is gained as well.
-    gain = (probes.value() - best.value).abs()
-    scale = best.scale.minimum(2 * (gain + gain.nanmedian()))
+    # Far candidates would flatter any result, so measure by what is gained as well.
+    usual = torch.stack([probes.value(), hamiltonian.resting(probes).value()])
+    gain = (usual - best.value).abs().nan_to_num(torch.inf).amin(0)
+    scale = best.scale.minimum(
+        2 * (gain + gain[gain > ROUNDING * best.value.abs()].nanmedian().nan_to_num(torch.inf))
+    )
+
+    trial = prober.switching(probes, group)
+    wells = trial.of(group)
+    depth_of_wells = trial.value() if answer is None else answer.solve(trial).value
+    missed = sign * (best.value - depth_of_wells) > 10 * tolerance * scale
+    if missed.any():
+        layout.wells = wells[missed].round(decimals=6).unique(dim=0)[:_MOST_WELLS]
+        best = search(*thorough).solve(probes)
+        if (sign * (best.value - depth_of_wells) > 10 * tolerance * scale).any():
+            return replace(search(*thorough), misses_wells=True)
 
     @cache
     def shortfall(levels: tuple[int, int]) -> float:
@@ -47,7 +60,7 @@ def find_search(
         return float(gap.nan_to_num(0, 0, 0).max())
 
     levels = 0, 0
-    while shortfall(levels) > _GOOD and min(levels) < _TOP - 1:
+    while shortfall(levels) > tolerance and min(levels) < _TOP - 1:
         breadth, depth = levels
         further = [up for up in ((breadth, depth + 1), (breadth + 1, depth)) if max(up) < _TOP]
         levels = min(further, key=shortfall)
@@ -59,21 +72,25 @@ class _Layout:
 
     def __init__(self, prober: Prober, group: Group):
         self.prober, self.group = prober, group
-        factors = prober.payoff.factors
+        factors = prober.hamiltonian.factors
         self.finite = {i: s.unit_points for i in group if isinstance(s := factors[i], Finite)}
         self.smooth = tuple(i for i in group if i not in self.finite)
-        self.axes = prober.payoff.size(self.smooth)
+        self.axes = prober.hamiltonian.size(self.smooth)
         if self.axes > MOST_AXES:
             raise InputError(
                 f"c + p·f has no closed-form optimum in these {self.axes} actions (is it "
                 f"unbounded?), and the numerical minimax takes at most {MOST_AXES}: split the set "
                 "with Product, or give the game its own `minimax` method"
             )
+        self.wells = torch.zeros(0, prober.hamiltonian.size(group), dtype=torch.float64)
         self.base = 8 * min(self.axes, 4)
         self.spread, self.gaps = self._spread_out() if self.axes else (torch.zeros(1, 0), [0.0])
 
-    def cover(self, breadth: int) -> Cover:
-        payoff, count = self.prober.payoff, min(self.base * 2**breadth + 1, len(self.spread))
+    def candidates(self, breadth: int) -> Candidates:
+        hamiltonian, count = (
+            self.prober.hamiltonian,
+            min(self.base * 2**breadth + 1, len(self.spread)),
+        )
         spread = self.spread[:count].double()
         ranges = [torch.arange(len(points)) for points in (spread, *self.finite.values())]
         if torch.tensor([float(len(r)) for r in ranges[1:]]).prod() > MOST_COMBINATIONS:
@@ -82,22 +99,28 @@ class _Layout:
                 "actions: use fewer, or give the game its own `minimax` method"
             )
         choice, *picks = torch.cartesian_prod(*ranges).view(-1, len(ranges)).T
-        parts = payoff.split(self.smooth, spread[choice]) if self.axes else {}
+        parts = hamiltonian.split(self.smooth, spread[choice]) if self.axes else {}
         radii = torch.full_like(choice, self.gaps[count - 1], dtype=torch.float64)
         for i in self.smooth:
-            if isinstance(payoff.factors[i], Reals):  # close together near 0, and reaching far
+            if isinstance(hamiltonian.factors[i], Reals):  # close together near 0, and reaching far
                 radii = radii * torch.cosh(3 * parts[i]).amax(1)
                 parts[i] = torch.sinh(3 * parts[i]) / 2
         parts |= {i: z[pick] for (i, z), pick in zip(self.finite.items(), picks, strict=True)}
         near = torch.cdist(spread, spread).argsort(1)[:, 1 : 1 + 2 * min(self.axes, 3)]
         stride = len(choice) // count  # neighbours share their finite actions
         neighbours = near[choice] * stride + torch.arange(len(choice))[:, None] % stride
-        return Cover(joined([parts[i] for i in self.group]), radii, neighbours, self._frames())
+        alone = len(choice) + torch.arange(len(self.wells))[:, None].expand(-1, near.shape[1])
+        return Candidates(
+            torch.cat([joined([parts[i] for i in self.group]), self.wells]),
+            torch.cat([radii, radii.new_full((len(self.wells),), 1e-3)]),
+            torch.cat([neighbours, alone]),
+            self._frames(),
+        )
 
     def _spread_out(self) -> tuple[Tensor, list[float]]:
         """The points, and the widest gap that is left after each."""
         prober, count = self.prober, self.base * 2**_TOP + 1
-        factors = [prober.payoff.factors[i] for i in self.smooth]
+        factors = [prober.hamiltonian.factors[i] for i in self.smooth]
         pool = joined(
             [
                 s.sample_unit(2048, prober.generator).uniform_(-1, 1, generator=prober.generator)
@@ -106,7 +129,7 @@ class _Layout:
                 for s in factors
             ]
         )
-        pool[0] = prober.payoff.project(self.smooth, 0 * pool[:1])
+        pool[0] = prober.hamiltonian.project(self.smooth, 0 * pool[:1])
         squares, distance = pool.square().sum(1), torch.full_like(pool[:, 0], torch.inf)
         chosen, gaps = [0], []
         for _ in range(count):
@@ -119,9 +142,9 @@ class _Layout:
 
     def _frames(self) -> Tensor:
         """The axes by turns with rotated ones, which can follow a crease that runs aslant."""
-        payoff, axes = self.prober.payoff, self.axes
-        identity = torch.eye(payoff.size(self.group), dtype=torch.float64)
-        columns = payoff.split(self.group, identity)
+        hamiltonian, axes = self.prober.hamiltonian, self.axes
+        identity = torch.eye(hamiltonian.size(self.group), dtype=torch.float64)
+        columns = hamiltonian.split(self.group, identity)
         along = torch.cat([identity[:, :0], *(columns[i] for i in self.smooth)], 1).T
         generator = torch.Generator().manual_seed(1)
         turns = torch.linalg.qr(torch.randn(8, axes, axes, generator=generator).double()).Q @ along
@@ -132,17 +155,19 @@ def _refuse_unbounded(
     probes: Position, group: Group, moves: dict[int, Tensor], value: Tensor
 ) -> None:
     """In ℝᵐ the search doubles its step for as long as that pays: far out, it never stopped."""
-    payoff = probes.payoff
+    hamiltonian = probes.hamiltonian
     f, c = probes.terms()[2:]
     usual = c.abs() + (probes.p * f).abs().sum(1)
-    inside = payoff.model.domain.contains(probes.x)
+    inside = hamiltonian.model.domain.contains(probes.x)
     for i in group:
-        if isinstance(payoff.factors[i], Reals):
+        if isinstance(hamiltonian.factors[i], Reals):
             far = inside & (moves[i].abs().amax(1) > 1e3) & ~(value.abs() < 1e2 * usual)
             for row in far.nonzero().flatten().tolist():
-                player, action = ("control", "a") if payoff.is_control(i) else ("disturbance", "b")
-                trend = "rise" if payoff.sign(i) > 0 else "fall"
-                where = payoff.model.describe(probes.t[row], probes.x[row])
+                player, action = (
+                    ("control", "a") if hamiltonian.is_control(i) else ("disturbance", "b")
+                )
+                trend = "rise" if hamiltonian.sign(i) > 0 else "fall"
+                where = hamiltonian.model.describe(probes.t[row], probes.x[row])
                 raise InputError(
                     f"the minimax is unbounded: the {player} gains without limit at {where}. "
                     f"Bound its set, or make running_cost {trend} faster with large {action}"

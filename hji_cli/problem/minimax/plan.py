@@ -6,14 +6,14 @@ from itertools import combinations
 import torch
 
 from hji_cli.problem.minimax.effort import find_search
-from hji_cli.problem.minimax.payoff import Group, Outcome, Position
+from hji_cli.problem.minimax.hamiltonian import Group, Optimum, Position
 from hji_cli.problem.minimax.probes import ROUNDING, TOLERANCE, Prober
 from hji_cli.problem.minimax.quadratic import Quadratic, find_quadratic
 from hji_cli.problem.minimax.search import Search
 
 
 @dataclass
-class Plan:
+class MinimaxPlan:
     """One solver for each group of factors. L is a sum of a term for each group."""
 
     quadratics: list[Quadratic]
@@ -24,7 +24,7 @@ class Plan:
     def is_numerical(self) -> bool:
         return bool(self.searches)
 
-    def solve(self, position: Position) -> Outcome:
+    def solve(self, position: Position) -> Optimum:
         """The optimal actions, and the L that they give if the plan is right."""
         if len(self.groups) == 1 and self.searches:
             return self.searches[0].solve(position)
@@ -32,17 +32,17 @@ class Plan:
             start, slopes = position.value_and_slopes(self.groups[: len(self.quadratics)])
         else:
             start, slopes = position.value(), []
-        outcomes = [q.solve(position, s) for q, s in zip(self.quadratics, slopes, strict=True)]
+        optima = [q.solve(position, s) for q, s in zip(self.quadratics, slopes, strict=True)]
         for search in self.searches:
-            outcomes.append(search.solve(position))
-            outcomes[-1].value = outcomes[-1].value - start
-        total = outcomes[0]
+            optima.append(search.solve(position))
+            optima[-1].value = optima[-1].value - start
+        total = optima[0]
         total.value = total.value + start
-        for outcome in outcomes[1:]:
-            total.moves |= outcome.moves
-            total.value, total.scale = total.value + outcome.value, total.scale + outcome.scale
-            if outcome.sound is not None:
-                total.sound = outcome.sound if total.sound is None else total.sound & outcome.sound
+        for optimum in optima[1:]:
+            total.moves |= optimum.moves
+            total.value, total.scale = total.value + optimum.value, total.scale + optimum.scale
+            if optimum.sound is not None:
+                total.sound = optimum.sound if total.sound is None else total.sound & optimum.sound
         return total
 
     def ways(self) -> list[str]:
@@ -52,25 +52,25 @@ class Plan:
         return " and ".join(dict.fromkeys(self.ways()))
 
 
-def find_plan(prober: Prober, probes: Position, factors: Group, tune: bool = True) -> Plan:
+def find_plan(prober: Prober, probes: Position, factors: Group, tune: bool = True) -> MinimaxPlan:
     """A plan for these factors that holds at every probe, with the other factors as they are."""
-    payoff, quadratics, searches, searched = prober.payoff, [], [], []
+    hamiltonian, quadratics, searches, searched = prober.hamiltonian, [], [], []
     for group in _groups(prober, probes, factors):
         if quadratic := find_quadratic(prober, probes, group):
             quadratics.append(quadratic)
             continue
-        first = tuple(i for i in group if payoff.leads(i)) or group
+        first = tuple(i for i in group if hamiltonian.leads(i)) or group
         second = tuple(i for i in group if i not in first)
         answer = find_plan(prober, prober.shuffled(probes, first), second, tune) if second else None
         searches.append(find_search(prober, probes, first, answer, tune))
         searched.append(group)
-    return Plan(quadratics, searches, [q.group for q in quadratics] + searched)
+    return MinimaxPlan(quadratics, searches, [q.group for q in quadratics] + searched)
 
 
 def _groups(prober: Prober, probes: Position, factors: Group) -> list[Group]:
     """Factors belong together if the effect of one on L depends on the other."""
-    if len(factors) == 1:
-        return [factors]
+    if len(factors) < 2:
+        return [factors] if factors else []
     one, other = prober.shuffled(probes, factors), prober.shuffled(probes, factors)
     base = one.value()
 

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from hji_cli.problem.minimax.payoff import Group, Outcome, Position, row_sums
+from hji_cli.problem.minimax.hamiltonian import Group, Optimum, Position, row_sums
 from hji_cli.problem.minimax.probes import ROUNDING, TOLERANCE, Prober
 from hji_cli.problem.minimax.saddle import (
     apply,
@@ -16,7 +16,9 @@ from hji_cli.problem.minimax.saddle import (
     saddle_by_faces,
     saddle_by_splitting,
 )
-from hji_cli.problem.sets import Box, Finite, Reals
+from hji_cli.problem.sets import Ball, Box, Finite, Reals
+
+_MOST_CONSTANT, _MOST_VARYING = 2048, 64  # actions that one matrix may couple
 
 
 @dataclass
@@ -31,10 +33,10 @@ class Quadratic:
     curvature: Tensor | None = None  # (1, size) or (1, size, size)
     method: Literal["linear", "faces", "splitting"] | None = None  # for a full H
 
-    def solve(self, position: Position, slope: Tensor) -> Outcome:
+    def solve(self, position: Position, slope: Tensor) -> Optimum:
         """The optimal actions and L's change, given the slope (n, size) at the reference."""
-        payoff, start = position.payoff, position.of(self.group)
-        factor, sign = payoff.factors[self.group[0]], payoff.sign(self.group[0])
+        hamiltonian, start = position.hamiltonian, position.of(self.group)
+        factor, sign = hamiltonian.factors[self.group[0]], hamiltonian.sign(self.group[0])
         H, sound = self._curvature(position, slope), None
         if H is None:
             z = factor.minimise(slope if sign > 0 else -slope)
@@ -46,12 +48,12 @@ class Quadratic:
                 z = free_saddle(H, at_zero)
             else:
                 solver = saddle_by_faces if self.method == "faces" else saddle_by_splitting
-                z = solver(payoff, self.group, H, at_zero)
+                z = solver(hamiltonian, self.group, H, at_zero)
             if self.curvature is None:
                 sound = self._is_solvable(position, H)
         change = _change(slope, H, z - start)
         scale = row_sums(slope.abs()) + change.abs()
-        return Outcome(payoff.split(self.group, z), change, scale, sound)
+        return Optimum(hamiltonian.split(self.group, z), change, scale, sound)
 
     def way(self) -> str:
         if self.method == "splitting":
@@ -64,16 +66,18 @@ class Quadratic:
         return _measured(position, self.group, slope, full=self.shape == "full")
 
     def _is_solvable(self, position: Position, H: Tensor) -> Tensor:
-        payoff, first = position.payoff, self.group[0]
+        hamiltonian, first = position.hamiltonian, self.group[0]
         if self.shape == "full":
-            return has_saddle(payoff, self.group, H, constrained=self.method != "linear")
-        return payoff.factors[first].solves(payoff.sign(first) * H)
+            return has_saddle(hamiltonian, self.group, H, constrained=self.method != "linear")
+        return hamiltonian.factors[first].solves(hamiltonian.sign(first) * H)
 
 
 def find_quadratic(prober: Prober, probes: Position, group: Group) -> Quadratic | None:
     """The simplest closed form that predicts L at random actions on every probe, if any does."""
     value, (slope,) = probes.value_and_slopes([group])
-    trial = prober.shuffled(probes, group)
+    trial, few = prober.shuffled(probes, group), torch.arange(min(48, len(probes) // 2))
+    wells = prober.switching(probes[few], group)
+    trial = trial.moved_at(few, {i: wells.z[i] for i in group})
     change, step = trial.value() - value, trial.of(group) - probes.of(group)
     allowed = TOLERANCE * (row_sums(slope.abs()) + change.abs()) + ROUNDING * value.abs()
     for guess in _guesses(probes, group, slope):
@@ -85,8 +89,11 @@ def find_quadratic(prober: Prober, probes: Position, group: Group) -> Quadratic 
 
 
 def _guesses(probes: Position, group: Group, slope: Tensor) -> Iterator[Quadratic]:
-    factors, size = [probes.payoff.factors[i] for i in group], probes.payoff.size(group)
+    factors, size = [probes.hamiltonian.factors[i] for i in group], probes.hamiltonian.size(group)
     constrained = not all(isinstance(factor, Reals) for factor in factors)
+    cautious = probes.hamiltonian.recipe.cautious
+    if len(group) == 1 and cautious and isinstance(factors[0], Box | Ball | Reals):
+        yield Quadratic(group, "diagonal")
     if len(group) == 1 and constrained:
         yield Quadratic(group, "affine")
     if any(isinstance(factor, Finite) for factor in factors):
@@ -97,9 +104,9 @@ def _guesses(probes: Position, group: Group, slope: Tensor) -> Iterator[Quadrati
     varying = Quadratic(group, "full", None, "splitting" if constrained else "linear")
     if constrained and size <= 3 and all(isinstance(factor, Box | Reals) for factor in factors):
         varying.method = "faces"
-    if size <= 2048:
+    if size <= _MOST_CONSTANT and not (cautious and size <= _MOST_VARYING):
         yield replace(varying, curvature=_measured(probes[:1], group, slope[:1], full=True))
-    if size <= 32:
+    if size <= _MOST_VARYING:
         yield varying
 
 

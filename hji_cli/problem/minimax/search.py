@@ -9,19 +9,19 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from hji_cli.problem.minimax.payoff import Group, Outcome, Position, is_traced
+from hji_cli.problem.minimax.hamiltonian import Group, Optimum, Position, is_traced
 
 
 class Answer(Protocol):
     """The second player's side of the game."""
 
-    def solve(self, position: Position) -> Outcome: ...
+    def solve(self, position: Position) -> Optimum: ...
 
     def way(self) -> str: ...
 
 
 @dataclass
-class Cover:
+class Candidates:
     """Where one player's search looks."""
 
     points: Tensor  # (K, size): the candidates
@@ -36,47 +36,49 @@ class Search:
 
     group: Group
     answer: Answer | None
-    cover: Cover
+    candidates: Candidates
     starts: int
     rounds: int
+    misses_wells: bool = False  # at some probe, a narrow one that moves with the state
 
-    def solve(self, position: Position) -> Outcome:
+    def solve(self, position: Position) -> Optimum:
         """The optimal actions, and L there."""
-        points = self.cover.points
+        points = self.candidates.points
         costs = self._costs(position, points[:, None].expand(-1, position.x.shape[0], -1))
         scale = costs.nan_to_num(posinf=-torch.inf).amax(0) - costs.amin(0)
-        if self.cover.frames.shape[1]:
+        if self.candidates.frames.shape[1]:
             z, cost = self._refined(position, costs)
         else:
             cost, best = costs.min(0)
             z = points[best]
-        moves = position.payoff.split(self.group, z)
+        moves = position.hamiltonian.split(self.group, z)
         if self.answer is None:
-            return Outcome(moves, position.payoff.sign(self.group[0]) * cost, scale)
+            return Optimum(moves, position.hamiltonian.sign(self.group[0]) * cost, scale)
         reply = self.answer.solve(position.moved(moves))
-        return Outcome(moves | reply.moves, reply.value, scale + reply.scale, reply.sound)
+        return Optimum(moves | reply.moves, reply.value, scale + reply.scale, reply.sound)
 
     def way(self) -> str:
-        way = "numerical search" if self.cover.frames.shape[1] else "every action tried"
+        way = "numerical search" if self.candidates.frames.shape[1] else "every action tried"
+        way += " (it misses narrow wells that move: give the game a `minimax`)" * self.misses_wells
         return way if self.answer is None else f"{way}, against the reply ({self.answer.way()})"
 
     def width(self) -> int:
         """About how many numbers the search holds for each row."""
-        axes, size = self.cover.frames.shape[1:]
-        return len(self.cover.points) * size + 2 * self.starts * axes * size
+        axes, size = self.candidates.frames.shape[1:]
+        return len(self.candidates.points) * size + 2 * self.starts * axes * size
 
     def _refined(self, position: Position, costs: Tensor) -> tuple[Tensor, Tensor]:
-        cover, lowest = self.cover, costs
-        for neighbour in cover.neighbours.T:
+        candidates, lowest = self.candidates, costs
+        for neighbour in candidates.neighbours.T:
             lowest = torch.minimum(lowest, costs[neighbour])
         basins, chosen = costs.where(costs <= lowest, torch.inf), []
         for _ in range(self.starts):
             chosen.append(basins.min(0, keepdim=True).indices)
             basins = basins.scatter(0, chosen[-1], torch.inf)
         start = torch.cat(chosen)
-        z, cost, radius = cover.points[start], costs.gather(0, start), cover.radii[start]
+        z, cost, radius = candidates.points[start], costs.gather(0, start), candidates.radii[start]
         for count in range(self.rounds):
-            before, frame = z, cover.frames[count % len(cover.frames)]
+            before, frame = z, candidates.frames[count % len(candidates.frames)]
             z, cost = self._stepped(position, z, cost, radius[..., None] * frame[:, None, None])
             moved = (z - before).norm(dim=2)
             # On a line a failed step brackets the optimum. Else another frame may yet succeed.
@@ -102,19 +104,19 @@ class Search:
 
     def _tried(self, position: Position, trials: Tensor) -> tuple[Tensor, Tensor]:
         """Trials (few, starts, n, size), pulled into the set, and their costs."""
-        trials = position.payoff.project(self.group, trials.flatten(0, 2)).view(trials.shape)
+        trials = position.hamiltonian.project(self.group, trials.flatten(0, 2)).view(trials.shape)
         return trials, self._costs(position, trials.flatten(0, 1)).view(trials.shape[:3])
 
     def _costs(self, position: Position, trials: Tensor) -> Tensor:
         """What this player minimises, (K, n), at trials (K, n, size). NaN counts as the worst."""
-        if not is_traced():
+        if not is_traced(trials):
             numbers = 2**19 if trials.is_cpu else 2**25  # bounds memory, and stays in cache
-            count = max(1, numbers // (len(position) * (position.x.shape[1] + trials.shape[2])))
+            count = max(1, numbers // (len(position) * (position.p.shape[1] + trials.shape[2])))
             if count < len(trials):
                 return torch.cat([self._costs(position, part) for part in trials.split(count)])
         tried = position.trying(self.group, trials)
         values = tried.value() if self.answer is None else self.answer.solve(tried).value
-        costs = values if position.payoff.sign(self.group[0]) > 0 else -values
+        costs = values if position.hamiltonian.sign(self.group[0]) > 0 else -values
         return costs.nan_to_num(torch.inf, torch.inf).view(trials.shape[:2])
 
 
