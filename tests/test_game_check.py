@@ -164,3 +164,9 @@ def test_attributes_and_helpers_may_resemble_methods_but_not_hide_them():
     game.diffusion = 0.1
     with pytest.raises(InputError, match="diffusion must be a method"):
         check_game(game)
+
+
+def test_a_game_made_in_inference_mode_passes():
+    with torch.inference_mode():
+        game = BUILT_IN["lq"]()
+    assert check_game(game)[0].startswith("minimax: ")

@@ -169,7 +169,9 @@ def test_an_exit_pins_the_value_and_only_a_small_one_is_irregular():
     )
     assert equation.irregularities == Equation(Escape()).irregularities == ()
     small = made(exit_set=lambda t, x: (x - 0.3).norm(dim=1) - 0.01)
-    assert str(Equation(small).irregularities[0]).startswith("exit_set changes sharply")
+    disc = Equation(small).irregularities[0]
+    assert (disc.method, disc.kind, disc.states) == ("exit_set", "narrow", (0, 1))
+    assert math.dist(disc.x, (0.3, 0.3)) < 0.01 and 0.005 < disc.width < 0.015
 
 
 def endless(**methods):

@@ -106,10 +106,10 @@ class Game:
                 raise InputError(f"super().__init__ needs {name}=...")
         if not isinstance(domain, Box):
             raise InputError("domain must be a Box([every lower bound], [every upper bound])")
-        left_out = {"control": control, "disturbance": disturbance, "periodic": len(periodic)}
-        left_out |= {"order": order != "control_first", "slices": len(slices)}
-        for name, given in left_out.items():
-            if not given and getattr(self, name, None) not in (None, (), [], order):
+        passed = {"control": control, "disturbance": disturbance, "periodic": len(periodic)}
+        passed |= {"order": order != "control_first", "slices": len(slices)}
+        for name, is_given in passed.items():
+            if not is_given and getattr(self, name, None) not in (None, (), [], order):
                 raise InputError(f"self.{name} has no effect: pass it to super().__init__")
         self.domain, self.order = domain, order
         self.horizon = math.inf if horizon == math.inf else positive("horizon", horizon)

@@ -185,13 +185,15 @@ class _Scan:
         width = jump_width.where(is_jump, width.where(is_narrow, torch.inf))
         size = jump.where(is_jump, height.where(is_narrow, kink)).clamp_max(1)
 
+        if self.method == "exit_set":  # its edge is no feature, unless the other edge is near
+            is_narrow, is_point = is_jump & (width < recipe.narrow), torch.zeros_like(is_jump)
+            is_jump = is_kink = is_point
+            side = (_largest(ahead.diff(dim=1)) - _largest(behind.diff(dim=1))) * falls_back
+            centre = centre + (side.sum(1).sign() * width.nan_to_num(0, 0))[:, None] * normal
         t, x = self._point(centre)
         occurs = self.model.domain.unit(x) - centre[:, 1:]
         occurs[:, self.model.game.periodic] = 0
         found = (is_jump | ((is_kink | is_narrow) & ~is_point)) & (occurs.norm(dim=1) < 0.25)
-        if self.method == "exit_set":  # its edge is no feature, unless the other edge is near
-            found, is_jump = is_jump & (width < recipe.narrow), torch.zeros_like(is_jump)
-            is_kink = is_jump
         inside = self.model.domain.unit(x).abs().amax(1) <= 1 + 1e-6
         described = []
         for i in found.nonzero()[:, 0].tolist():

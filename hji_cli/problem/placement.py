@@ -27,7 +27,7 @@ def placed(value: Value, device: torch.device, dtype: torch.dtype) -> Value:
         if id(item) in done:
             return done[id(item)]
         if isinstance(item, Tensor):
-            return _place(item.detach(), device, dtype)
+            return _place(ordinary(item.detach()), device, dtype)
         if isinstance(item, torch.nn.Module):
             return copy.deepcopy(item).to(device, dtype).requires_grad_(False).eval()
         if type(item) in (list, tuple):
@@ -79,6 +79,11 @@ class Adapter(TorchFunctionMode):
             return _flat_at_zero(function, args, kwargs)
         result = function(*args, **kwargs)
         return self.place(result)
+
+
+def ordinary(tensor: Tensor) -> Tensor:
+    """Autograd refuses tensors made under `inference_mode`."""
+    return tensor.clone() if tensor.is_inference() else tensor
 
 
 def _place(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, joined, ordinary
+from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, joined
+from hji_cli.problem.placement import ordinary
 from hji_cli.problem.sets import Reals
 
 _ROWS = 211  # a prime, so that what varies with the point is known by its size

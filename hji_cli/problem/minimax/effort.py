@@ -29,7 +29,7 @@ def find_search(
         return Search(group, answer, layout.candidates(breadth), (2, 2, 3, 4, 6)[breadth], rounds)
 
     if not tune or not layout.axes:
-        return search(2, 2)
+        return search(2, 2 + (layout.axes > 2))
     count = max(4608 // (1 + layout.axes) ** 2, 48) if answer is None else 48
     hamiltonian, probes = prober.hamiltonian, probes[:count]
     sign, tolerance = hamiltonian.sign(group[0]), hamiltonian.recipe.search_tolerance

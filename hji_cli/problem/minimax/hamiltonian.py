@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from hji_cli.problem.model import Model
+from hji_cli.problem.placement import ordinary
 from hji_cli.problem.sets import ActionSet, Ball, Box, Reals
 from hji_cli.recipe.minimax import MinimaxRecipe
 
@@ -195,8 +196,3 @@ def joined(parts: Sequence[Tensor]) -> Tensor:
 def row_sums(matrix: Tensor) -> Tensor:
     """On a few columns, a product is several times faster than `sum(1)`."""
     return matrix @ matrix.new_ones(matrix.shape[1])
-
-
-def ordinary(tensor: Tensor) -> Tensor:
-    """Autograd refuses tensors made under `inference_mode`."""
-    return tensor.clone() if tensor.is_inference() else tensor

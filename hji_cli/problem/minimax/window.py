@@ -63,7 +63,8 @@ def find_windows(hamiltonian: ControlHamiltonian) -> list[ActionSet]:
 
     def window(i: int) -> ActionSet:
         whole = hamiltonian.factors[i]
-        return _window(whole, *whole.embed(hulls[i]), hamiltonian.recipe.generous)
+        lower, upper = whole.embed(hulls[i])
+        return _window(whole, lower, upper, hamiltonian.recipe.generous)
 
     factors = [window(i) if i in hulls else s for i, s in enumerate(factors)]
     for i in [i for i in bounded if isinstance(factors[i], Window) and len(factors) > 1]:
