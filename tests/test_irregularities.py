@@ -124,3 +124,9 @@ def test_a_state_that_moves_only_for_a_moment_is_no_parameter():
         running_cost=lambda t, x, a, b: squares(a),
     )
     assert not Equation(game).parameters.any()
+
+
+@pytest.mark.parametrize("d", [1, 3])
+def test_both_edges_of_a_slab_are_listed(d):
+    found = in_states(d, terminal_cost=NARROW["slab"][1]).irregularities
+    assert sorted(each.x[0] for each in found) == pytest.approx([0.32, 0.34], abs=1e-6)

@@ -107,9 +107,10 @@ class Game:
         if not isinstance(domain, Box):
             raise InputError("domain must be a Box([every lower bound], [every upper bound])")
         passed = {"control": control, "disturbance": disturbance, "periodic": len(periodic)}
-        passed |= {"order": order != "control_first", "slices": len(slices)}
-        for name, is_given in passed.items():
-            if not is_given and getattr(self, name, None) not in (None, (), [], order):
+        passed |= {"order": order != "control_first", "slices": len(slices), "blocks": len(blocks)}
+        for name, is_given in passed.items():  # set beforehand, it would be overwritten here
+            own = None if hasattr(self, "_discount") else getattr(self, name, None)
+            if not is_given and isinstance(own, ActionSet | Sequence) and own and own != order:
                 raise InputError(f"self.{name} has no effect: pass it to super().__init__")
         self.domain, self.order = domain, order
         self.horizon = math.inf if horizon == math.inf else positive("horizon", horizon)

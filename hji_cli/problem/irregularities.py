@@ -299,7 +299,7 @@ def _range(scans: list[Tensor], long: int) -> Tensor:
 
 
 def _distinct(found: list[Irregularity], model: Model) -> list[Irregularity]:
-    """Every time, but only a few places of each surface."""
+    """Every time and every jump in one state, but only a few places of other surfaces."""
     kept: dict[tuple[object, ...], Irregularity] = {}
     counts = dict.fromkeys(("jump", "kink", "narrow"), 0)
     for each in sorted(found, key=lambda each: (not each.inside, each.width, -each.size)):
@@ -307,7 +307,8 @@ def _distinct(found: list[Irregularity], model: Model) -> list[Irregularity]:
             digits = 2 if each.kind == "narrow" else 5
             kept.setdefault((each.kind, round(each.t / model.T + 1e-7, digits)), each)
             continue
-        cell = (model.domain.unit(torch.tensor(each.x)) * 4 + 0.382).floor()[list(each.states)]
+        cells = 1e4 if each.kind == "jump" and len(each.states) == 1 else 4  # in a half width
+        cell = (model.domain.unit(torch.tensor(each.x)) * cells + 0.382).floor()[list(each.states)]
         key = each.kind, each.states, *cell.tolist()
         if key not in kept and counts[each.kind] < _MOST_IN_X:
             kept[key] = each

@@ -121,13 +121,13 @@ class Ball(ActionSet):
         return radius * direction / direction.norm(dim=1, keepdim=True).clamp_min(_TINY)
 
     def project(self, z: Tensor) -> Tensor:
-        return z / z.norm(dim=1, keepdim=True).clamp_min(1)
+        return z / _lengths(z).clamp_min(1)
 
     def minimise(self, slope: Tensor, curvature: Tensor | None = None) -> Tensor:
         if curvature is None:
-            return -slope / slope.norm(dim=1, keepdim=True).clamp_min(_TINY)
+            return -slope / _lengths(slope).clamp_min(_TINY)
         slope = _off_the_summit(slope, curvature)
-        length = slope.norm(dim=1, keepdim=True)
+        length = _lengths(slope)
         return -slope / torch.maximum(length, curvature[:, :1].clamp_min(_TINY))
 
     def solves(self, curvature: Tensor) -> Tensor:
@@ -276,3 +276,8 @@ def _rows(name: str, points: Matrix | Sequence[float]) -> Tensor:
 def _off_the_summit(slope: Tensor, curvature: Tensor) -> Tensor:
     """With no slope and a negative curvature the centre is the worst choice: tip it over."""
     return slope + _TINY * (curvature < 0)
+
+
+def _lengths(z: Tensor) -> Tensor:
+    """(n, 1). On a few columns, a product is many times faster than `norm`."""
+    return (z.square() @ z.new_ones(z.shape[1], 1)).sqrt()
