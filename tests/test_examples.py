@@ -41,7 +41,7 @@ def played(equation, x, policy, steps=50):
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
 def test_each_example_passes_the_check(name):
     (note,) = check_game(example(name))
-    assert ("numerical search" in note) == (name == "ferry")
+    assert ("numerical search" in note) == (name in ("consumption", "ferry"))
 
 
 @pytest.mark.parametrize("name, share", [("docking", 0.5), ("ferry", 0.2), ("quadrotor", 0.7)])
