@@ -7,14 +7,20 @@ BIN := $(VENV)/bin
 
 install: $(VENV)/.installed
 
-# torch goes in first, at a fixed version: an open range can pull several GB of CUDA.
-$(VENV)/.installed: pyproject.toml
+# On Linux, PyPI's torch brings about 3 GB of CUDA. `make run CPU=1` takes the CPU build instead,
+# from torch's own index.
+$(VENV)/.runs: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "$(TORCH)"
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(if $(CPU),,@echo "On Linux, torch from PyPI brings about 3 GB of CUDA. Without a GPU: make run CPU=1")
+	$(BIN)/pip install $(if $(CPU),--index-url https://download.pytorch.org/whl/cpu) "$(TORCH)"
+	$(BIN)/pip install --editable .
 	touch $@
 
-run: install
+$(VENV)/.installed: $(VENV)/.runs
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+run: $(VENV)/.runs
 	$(BIN)/hji-train
 
 test: install
@@ -36,7 +42,7 @@ reproduce: install
 # About four hours on two otherwise idle cores. Run again, it keeps the runs that are done.
 .PHONY: bench
 bench: install
-	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/pip install --editable ".[bench]"
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/scaling.py

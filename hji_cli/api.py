@@ -70,8 +70,8 @@ def solve(
     # `load` needs none of these.
     from hji_cli.run.config import RunConfig, preset
     from hji_cli.run.console import Console
-    from hji_cli.run.driver import run
     from hji_cli.run.request import Request, resumed_request
+    from hji_cli.run.start import run
 
     if not isinstance(game, Game):
         raise InputError(
@@ -88,19 +88,14 @@ def solve(
     data |= {name: asdict(v) if is_dataclass(v) else v for name, v in groups.items()}  # type: ignore[arg-type]
     for name in GROUPS:
         if isinstance(data.get(name), str):
-            others = {"method": str(method or "pi"), "problem": {"name": "custom"}}
-            sampled = RunConfig(sampler=data["sampler"]) if isinstance(sampler, dict) else None
-            others |= {"sampler": asdict(sampled.sampler)} if sampled else {}
-            data[name] = preset(name, data[name], others)
+            data[name] = preset(name, data[name], data)
+    directory = None if run_dir is None else Path(run_dir).expanduser()
     if resume is not None:
-        request = resumed_request(RunConfig(**data), flatten(data))
-        if run_dir is not None and Path(run_dir).resolve() != Path(resume).resolve():
-            raise InputError("`run_dir`: a resumed run stays in place; copy it first")
+        request = resumed_request(RunConfig(**data), flatten(data), directory)
     elif extend is not None:
         raise InputError("`extend` goes with `resume=DIR`, to train a finished run further")
     else:
-        config = RunConfig(**data, **_identity(game))
-        request = Request(config, None if run_dir is None else Path(run_dir).expanduser())
+        request = Request(RunConfig(**data, **_identity(game)), directory)
     request = replace(request, cores=torch.get_num_threads())
     return run(request.checked(), game, Console(shown=progress), source)
 

@@ -18,6 +18,15 @@ class DivergedError(ArithmeticError):
     """A solver's numbers stopped being finite."""
 
 
+EXPECTED_ERRORS = (InputError, DivergedError, OSError)
+
+
+def one_line(error: object) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(line.strip() for line in str(error).splitlines())
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Put our errors in the caller's language, and make running out of memory one of them."""

@@ -1,20 +1,27 @@
 """Checkpoints: exact round trips, and refusal of any file that is not whole and ours."""
 
+import json
 import os
+import re
 import resource
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hji_cli import load
 from hji_cli.cli.train import main
 from hji_cli.errors import InputError
 from hji_cli.storage.checkpoint import open_run, read_checkpoint, write_checkpoint
 
-FIXTURE = Path(__file__).parent / "data/format1.pt"
+DATA = Path(__file__).parent / "data"
+FIXTURE, ANSWERS = DATA / "format1.pt", json.loads((DATA / "format1_answers.json").read_text())
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=50)
 
 numbers = st.floats(allow_nan=False)
@@ -152,3 +159,52 @@ def test_a_checkpoint_of_format_1_still_loads_and_trains_on(tmp_path):
     shutil.copy(FIXTURE, tmp_path / "checkpoints/last.pt")
     assert main([f"resume={tmp_path}", "train.extend=1"]) == 0
     assert open_run(tmp_path).summary["steps"] == 2 * stored.summary["steps"]
+
+
+@pytest.fixture(params=ANSWERS)
+def released(request, tmp_path, monkeypatch):
+    """A copy of a run of format 1, in the working directory, and its game's file if it has one."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(DATA / request.param, request.param)
+    game = Path(shutil.copy(DATA / "slide.py", "."))
+    return Path(request.param), game if "user" in request.param else None
+
+
+@pytest.mark.filterwarnings("ignore:.*finish")
+def test_a_run_of_format_1_gives_the_answers_that_it_gave(released):
+    expected, result = ANSWERS[released[0].name], load(*released)
+    for name in ("value", "control"):
+        found = getattr(result, name)(expected["t"], expected["x"])
+        np.testing.assert_allclose(found, expected[name], rtol=1e-4, atol=1e-4)
+    assert result.summary.items() >= json.loads((released[0] / "summary.json").read_text()).items()
+
+
+def test_a_run_of_format_1_knows_its_own_command_and_trains_further(released, monkeypatch):
+    run, game = released
+    assessed = SimpleNamespace(estimated_error=0.0, summary=dict, lines=list)
+    monkeypatch.setattr("hji_cli.run.driver.assess", lambda *_: assessed)
+    command = yaml.safe_load((run / ".hydra/overrides.yaml").read_text())
+    assert main(command) == 0
+    assert main([*command, "seed=1"]) == 2
+    finished = json.loads((run / "summary.json").read_text())
+    assert finished["status"] == "finished" and finished["steps"] in (16, 30)
+    assert main([f"resume={run}", "train.extend=1", *[f"game={game}"] * bool(game)]) == 0
+    content = read_checkpoint(run / "checkpoints/last.pt")
+    assert content["summary"]["solution_step"] == content["metrics"][-1]["step"] > finished["steps"]
+
+
+def test_a_run_of_format_1_takes_an_instance_only_of_its_own_model(monkeypatch):
+    monkeypatch.syspath_prepend(DATA)
+    from slide import Slide
+
+    assert load(DATA / "format1_user", Slide(push=2)).summary["steps"] == 30
+    for run, game in (("format1_user", Slide(push=1)), ("format1_grid", Slide())):
+        with pytest.raises(InputError, match="this game differs"):
+            load(DATA / run, game)
+
+
+def test_old_and_new_checkpoints_have_the_entries_that_the_docs_list(trained):
+    page = (DATA.parents[1] / "docs/formats.md").read_text().partition("## A checkpoint")[2]
+    headings = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
+    for file in (FIXTURE, trained() / "checkpoints/last.pt"):
+        assert read_checkpoint(file).keys() == set(re.findall(r"\w+", headings))

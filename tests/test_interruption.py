@@ -16,7 +16,7 @@ from hji_cli.storage.checkpoint import read_checkpoint
 
 # Each process forks from a server that has imported torch, which saves seconds a time.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["hji_cli.run.driver", "hji_cli.cli.sweep", "pandas"])
+processes.set_forkserver_preload(["hji_cli.cli.sweep", "pandas"])
 LONGER = ("schedule.iterations=15", "schedule.steps=20")
 
 

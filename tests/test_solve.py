@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -122,7 +123,7 @@ def test_settings_are_validated_however_they_are_built():
 
 
 def test_presets_are_the_command_lines():
-    others = {"method": "direct", "problem": {"name": "custom"}, "sampler": {"points": 50}}
+    others = {"method": "direct", "sampler": {"points": 50}}
     published = preset("schedule", "published", others)
     assert (published["iterations"], published["steps"], published["batch"]) == (2000, 500, 50)
     assert tiny(network="sine").content["config"]["network"]["kind"] == "sine"
@@ -174,6 +175,15 @@ def test_ctrl_c_saves_and_the_same_call_ends_as_if_never_stopped(tmp_path, monke
         solve(Drift(2.0), resume=tmp_path)
     assert same_values(tiny(run_dir=tmp_path), tiny())
     assert solve(Drift(), resume=tmp_path, extend=2).summary["steps"] == 90
+
+
+def test_ctrl_c_without_a_directory_hands_over_the_solution_so_far(monkeypatch):
+    monkeypatch.setattr("hji_cli.run.scoring.Scorer.errors", press_ctrl_c)
+    with pytest.raises(KeyboardInterrupt) as stop, warnings.catch_warnings(action="ignore"):
+        tiny()
+    result = stop.value.result
+    assert (result.summary["status"], result.summary["steps"]) == ("interrupted", 10)
+    assert abs(result.value(0, [0.5])) < 10
 
 
 def press_ctrl_c(*_):

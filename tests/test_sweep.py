@@ -9,10 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from hji_cli.cli.train import main
 from hji_cli.report.tables import report_sweep
-from hji_cli.storage.sweep_directory import is_sweep
+from hji_cli.run.machine import gpu_for
+from hji_cli.storage.sweep_directory import free_slot, is_sweep
 
 SWEPT = ["problem=cole_hopf", "problem.d=2,0", "seed=0,1"]
 GAME = """
@@ -125,3 +127,70 @@ def test_a_launcher_shares_the_threads_and_outlives_a_killed_job(
     assert json.loads((survivor / "summary.json").read_text())["threads"] == 1
     assert [row["step"] for row in rows(survivor / "metrics.csv")] == ["10", "20", "30"]
     assert (survivor / "train.log").read_text("utf-8").count("method=pi") in starts
+
+
+@pytest.mark.parametrize("name", ["results.csv", "table.tex", "multirun.yaml", "sweep.json"])
+def test_a_sweep_overwrites_no_strangers_file(name, tiny, tmp_path, capsys):
+    (tmp_path / name).write_text("mine")
+    assert main(["-m", *tiny, "seed=0,1", f"hydra.sweep.dir={tmp_path}"]) == 2
+    assert name in capsys.readouterr().err
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_experiment_file_can_hold_the_sweep_and_change_directory(
+    tiny, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    Path("game.py").write_text(GAME, "utf-8")
+    Path("in.csv").write_text("t,x0,reference\n0,0.5,1\n")
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/both.yaml").write_text(
+        "# @package _global_\nhydra: {job: {chdir: true}, sweeper: {params: {problem.fate: 'a,b'}}}"
+    )
+    keys = [
+        *tiny,
+        "experiment=both",
+        "problem=custom",
+        "problem.file=game.py",
+        "eval.points=in.csv",
+    ]
+    assert main([*keys, "--config-dir=mine"]) == 2
+    assert "hydra.sweeper.params is for a sweep" in capsys.readouterr().err
+    assert main([*keys, "--config-dir=mine", "-m", "hydra.sweep.dir=s"]) == 0
+    assert [(r["problem.fate"], r["status"]) for r in rows("s/results.csv")] == [
+        ("a", "finished"),
+        ("b", "finished"),
+    ]
+    alone = ["hydra.mode=RUN", "problem.fate=c", "hydra.run.dir=r"]
+    assert main([*keys, "--config-dir=mine", *alone]) == 0
+    assert Path.cwd() == tmp_path and "error" in rows("r/metrics.csv")[0]
+
+
+def test_optuna_minimises_the_estimated_error(tiny, tmp_path):
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.sampler.seed=0"]
+    keys = [
+        "problem=cole_hopf",
+        "problem.d=1",
+        "schedule.learning_rate=tag(log,interval(1e-4,0.1))",
+    ]
+    brief = ["eval.estimate=true", "recipe.analysis.estimate_seconds=0.05"]
+    assert main(["-m", *tiny, *search, *keys, *brief, f"hydra.sweep.dir={tmp_path / 's é'}"]) == 0
+    results = rows(tmp_path / "s é/results.csv")
+    best = min(results, key=lambda row: float(row["estimated_error"]))
+    found = yaml.safe_load((tmp_path / "s é/optimization_results.yaml").read_text())
+    assert len(results) == 3 and found["best_value"] == float(best["estimated_error"])
+    assert found["best_params"] == {"schedule.learning_rate": float(best["schedule.learning_rate"])}
+
+
+def test_jobs_that_run_at_once_each_take_their_own_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    with free_slot(tmp_path) as first:
+        with free_slot(tmp_path) as second, free_slot(tmp_path) as third:
+            assert [gpu_for(s, "auto") for s in (first, second, third)] == [
+                "cuda:0",
+                "cuda:1",
+                "cuda:0",
+            ]
+        with free_slot(tmp_path) as next_job:
+            assert gpu_for(next_job, "cuda") == "cuda:1"
+            assert [gpu_for(next_job, name) for name in ("cpu", "cuda:0")] == ["cpu", "cuda:0"]

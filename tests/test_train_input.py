@@ -141,3 +141,24 @@ def test_the_docs_list_every_key():
     page = (ROOT / "docs/config.md").read_text()
     keys = [key for key, _ in keys_of(RunConfig) if not key.startswith("recipe.")]
     assert [key for key in keys if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("schedule=quick --info defaults", "schedule/quick"),
+        ("--cfg hydra", "output_subdir"),
+        ("-sc install=bash", "hji-train"),
+        ("-sc query=bash", "train.max_seconds= train.max_rounds="),
+    ],
+)
+def test_hydra_answers_its_own_flags(line, words, monkeypatch, capsys, caplog):
+    monkeypatch.setenv("COMP_LINE", "hji-train train.max_")
+    with pytest.raises(SystemExit, match="0"), caplog.at_level("INFO"):
+        main(line.split())
+    shown = capsys.readouterr().out + caplog.text
+    assert all(word in shown for word in words.split())
+
+
+def test_the_command_lines_defaults_are_pythons(config):
+    assert config() | {"problem": {}} == RunConfig().plain()

@@ -7,13 +7,17 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from signal import SIGTERM, raise_signal
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from hji_cli.cli.train import main
-from hji_cli.errors import InputError
+from hji_cli.errors import DivergedError, InputError
+from hji_cli.recipe import Recipe
+from hji_cli.schema import flatten, keys_of
+from hji_cli.solvers.budget import Budget
 from hji_cli.storage.checkpoint import open_run, read_checkpoint
 
 GAME = """
@@ -178,9 +182,10 @@ def test_another_config_is_refused_with_the_run_untouched(change, train, copy, c
     assert snapshot(copy) == before
 
 
-def test_a_directory_with_someone_elses_metrics_is_refused(train, run):
-    run.mkdir()
-    (run / "metrics.csv").write_text("mine")
+@pytest.mark.parametrize("name", ["metrics.csv", "train.log", "plots/value.png"])
+def test_a_directory_with_someone_elses_files_is_refused(name, train, run):
+    (run / name).parent.mkdir(parents=True)
+    (run / name).write_text("mine")
     assert train() == 2
     assert list(snapshot(run).values()) == [b"mine"]
 
@@ -227,3 +232,73 @@ def test_a_users_game_runs_only_when_named_and_unchanged(train, run, tmp_path, c
     assert open_run(run, moved).solution.equation.game.push == 2
     assert main([f"resume={run}", f"game={moved}", "train.extend=1"]) == 0
     assert read_checkpoint(run / "checkpoints/last.pt")["summary"]["steps"] == 60
+
+
+def values(run):
+    return (
+        open_run(run).solution.value(torch.zeros(2), torch.tensor([[0.5, 0], [0, -0.5]])).tolist()
+    )
+
+
+def test_training_further_keeps_the_finished_result_until_a_better_one_exists(
+    estimates, train, run, monkeypatch
+):
+    estimates(0.1)
+    assert train("eval.estimate=true") == 0
+    first, further = values(run), [f"resume={run}", "train.extend=1"]
+
+    with monkeypatch.context() as patch:  # stopped after one more iteration
+        patch.setattr("hji_cli.run.scoring.Scorer.errors", lambda *_: raise_signal(SIGTERM) or {})
+        assert main(further) == 128 + SIGTERM
+    kept = {"estimated_error": 0.1, "solution_step": 30}
+    assert summary(run).items() >= (kept | {"status": "interrupted", "steps": 40}).items()
+    assert values(run) == first
+
+    estimates(0.2, 0.1)  # it ends worse
+    assert main(further) == 0
+    assert summary(run).items() >= (kept | {"status": "finished", "steps": 60}).items()
+    assert values(run) == first
+
+    estimates(0.05)
+    assert main(further) == 0
+    assert (summary(run)["estimated_error"], summary(run)["solution_step"]) == (0.05, 90)
+    assert values(run) != first
+
+
+def test_further_training_that_diverges_leaves_the_finished_result(copy, monkeypatch):
+    def diverge(*_):
+        raise DivergedError("no")
+
+    first = values(copy)
+    monkeypatch.setattr("hji_cli.run.scoring.Scorer.errors", diverge)
+    assert main([f"resume={copy}", "train.extend=1"]) == 1
+    assert values(copy) == first and summary(copy)["solution_step"] == 30
+
+
+def test_a_model_that_changes_behind_its_code_is_noticed(train, run, tmp_path, capsys):
+    file, gain = tmp_path / "game.py", tmp_path / "gain.dat"
+    read = f"float(open({str(tmp_path)!r} + '/gain.dat').read())"
+    file.write_text(GAME.replace("self.push = push", f"self.push = {read}"))
+    gain.write_text("1.0")
+    mine = ["problem=custom", f"problem.file={file}"]
+    assert train(*mine) == 0
+    gain.write_text("1.1")
+    assert train(*mine) == main([f"resume={run}", f"game={file}"]) == 2
+    assert capsys.readouterr().err.count("differs in its drift") == 2
+    with pytest.raises(InputError, match="differs in its drift"):
+        open_run(run, file)
+
+
+def test_the_whole_recipe_is_recorded_and_can_be_overridden(train, run, capsys):
+    assert train("recipe.analysis.estimate_seconds=0.25") == 0
+    recorded = read_checkpoint(run / "checkpoints/last.pt")["config"]["recipe"]
+    assert flatten(recorded).keys() == dict(keys_of(Recipe)).keys()
+    assert recorded["analysis"]["estimate_seconds"] == 0.25
+    assert train() == 2 and "recipe.analysis.estimate_seconds" in capsys.readouterr().err
+
+
+def test_max_seconds_leaves_time_for_the_assessment():
+    for seconds, deadline in ((10, 8), (100, 96)):
+        budget = Budget()
+        budget.revise({"max_seconds": seconds}, now=0.0, usual_assessing=4.0)
+        assert budget.deadline == deadline

@@ -10,23 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from hji_cli.errors import DivergedError, InputError, plain_errors
-from hji_cli.run.signals import signals_handled_by
+from hji_cli.errors import EXPECTED_ERRORS, InputError, one_line, plain_errors
+from hji_cli.run.signals import STOP_SIGNALS, Interrupted, signals_handled_by, stop_now
 from hji_cli.wording import COMMAND, reword
 
 FAILED, BAD_INPUT = 1, 2
-EXPECTED_ERRORS = (InputError, DivergedError, OSError)
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, number: int):
-        super().__init__(number)
-        self.number = number
-
-
-def stop_now(number: int, _frame: object = None) -> NoReturn:
-    raise Interrupted(number)
 
 
 class Parser(argparse.ArgumentParser):
@@ -89,9 +77,3 @@ def execute(
             return 128 + stop.number
 
     return contextvars.copy_context().run(command)
-
-
-def one_line(error: object) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return " ".join(line.strip() for line in str(error).splitlines())

@@ -6,187 +6,127 @@ import sys
 import time
 from pathlib import Path
 
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from hji_cli.cli.command import FAILED, STOP_SIGNALS, Interrupted, one_line, stop_now
+from hji_cli.cli.command import FAILED
 from hji_cli.cli.composition import Composer, hydra_errors, plain, quoted
-from hji_cli.cli.sweep_job import SweepJob, submitted, threads_each, typed_keys, wait_for
-from hji_cli.errors import InputError
+from hji_cli.cli.launching import SweepTask, submitted, threads_each, typed_keys, wait_for
+from hji_cli.errors import InputError, one_line
 from hji_cli.run.config import RunConfig
-from hji_cli.run.request import LEFT_ALONE, Request, new_request
-from hji_cli.run.signals import ECHO_SECONDS, signals_handled_by
-from hji_cli.storage import run_directory as files
+from hji_cli.run.request import LEFT_ALONE, new_request
+from hji_cli.run.signals import (
+    ECHO_SECONDS,
+    STOP_SIGNALS,
+    Interrupted,
+    signals_handled_by,
+    stop_now,
+)
+from hji_cli.run.start import check_only
+from hji_cli.run.sweep import PlannedRun, claimed_sweep, planned
 from hji_cli.storage import sweep_directory as sweep
 
 MOST_JOBS = 10_000
 
 
-def is_requested(config: DictConfig, keys: list[str]) -> bool:
-    """Whether the config itself asks for a sweep. Hydra would ignore a sweep's keys otherwise."""
-    if config.hydra.mode is None:
-        ignored = [
-            key
-            for key in keys
-            if key.startswith(("hydra.sweep", "hydra/launcher", "hydra/sweeper"))
-        ]
-        for key in ignored + ["hydra.sweeper.params"] * bool(config.hydra.sweeper.get("params")):
-            raise InputError(f"{key} is for a sweep: add -m")
-    return config.hydra.mode == RunMode.MULTIRUN
-
-
-def check(request: Request) -> None:
-    from hji_cli.games.check import check_game
-    from hji_cli.run.driver import requested_game
-
-    game = requested_game(request)
-    print(*check_game(game), f"{type(game).__name__} passes every check.", sep="\n")
-
-
 class Sweep:
-    """Hydra's basic sweeper has its runs planned here first. Others choose theirs as they go."""
+    """The basic sweeper's runs are planned first. A search, such as Optuna's, picks as it goes."""
 
     def __init__(self, composer: Composer):
         self.composer, composer.sweeps = composer, True
-        params = composer.compose(self._first(composer.overrides)).hydra.sweeper.get("params")
-        lines = [composer.normalise(f"{key}={value}") for key, value in (params or {}).items()]
+        params = self._compose_first(composer.overrides).hydra.sweeper.get("params") or {}
+        lines = [composer.normalise(f"{key}={value}") for key, value in params.items()]
         self.overrides = list({o.partition("=")[0]: o for o in lines + composer.overrides}.values())
         self.overrides += ["hydra.sweeper.params=null"] * bool(params)
-        self.master = composer.compose(self._first(self.overrides))
-        self.is_planned = self.master.hydra.sweeper._target_.endswith("BasicSweeper")
+        self.master = self._compose_first(self.overrides)
+        self.is_search = not self.master.hydra.sweeper._target_.endswith("BasicSweeper")
         with hydra_errors():
             self.directory = Path(str(self.master.hydra.sweep.dir))
-        self.keys: dict[str, dict[str, str]] = {}
-        self.plan: dict[str, Request | InputError] = {}
         self.stopped: tuple[int, float] | None = None  # by which signal, and when
+        self.broke_off = False
 
     def _choices(self, overrides: list[str]) -> list[list[str]]:
-        """Each key's overrides; none for an interval."""
+        """Each key's overrides. An interval gives its start."""
         choices = []
         for override in self.composer.parse(overrides):
-            lines = [] if override.is_sweep_override() else [str(override.input_line)]
+            key, lines = override.get_key_element(), [str(override.input_line)]
             if override.is_discrete_sweep():
                 values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
-                lines = [f"{override.get_key_element()}={value}" for value in values]
+                lines = [f"{key}={value}" for value in values]
+            elif override.is_sweep_override():
+                lines = [f"{key}={override.value().start}"]  # type: ignore[union-attr]
             choices.append(lines)
         return choices
 
-    def _first(self, overrides: list[str]) -> list[str]:
-        return [lines[0] for lines in self._choices(overrides) if lines]
+    def _compose_first(self, overrides: list[str]) -> DictConfig:
+        return self.composer.compose([lines[0] for lines in self._choices(overrides) if lines])
 
     def run(self) -> int:
         directory = self.directory
-        choices = (
-            self._choices(self.overrides)
-            if self.is_planned
-            else [[line] for line in self._first(self.overrides)]
-        )
-        if not 0 < math.prod(map(len, choices)) <= MOST_JOBS:
-            raise InputError(
-                f"a sweep must have from 1 to {MOST_JOBS:,} runs, from listed values or a range(); "
-                "an interval() needs hydra/sweeper=optuna"
-            )
-        for number, lines in enumerate(itertools.product(*choices)):
-            self._add(number, lines)
-        errors = [entry for entry in self.plan.values() if isinstance(entry, InputError)]
-        if len(errors) == len(self.plan) or (errors and self.master.check):
-            raise errors[0]
+        self.plan = self._try_search() if self.is_search else self._plan()
         if self.master.check:
-            for request in self.plan.values():
-                check(request)  # type: ignore[arg-type]
+            for _, request in self.plan.values():
+                if isinstance(request, InputError):
+                    raise request
+                print(*check_only(request), sep="\n")
             return 0
-        self._refuse_another_sweep()
-        with files.job_lock(directory):
-            self._refuse_another_sweep()  # again, now that none can slip in
-            self._begin()
-            with signals_handled_by(self._stop, STOP_SIGNALS):
-                try:
-                    completed = self._launch(list(self.plan) if self.is_planned else None)
-                except Interrupted as stop:
-                    self.stopped = stop.number, 0.0
-                else:
-                    (directory / sweep.STOP).unlink(missing_ok=True)
-            names = list(self.plan if self.is_planned else sweep.read_plan(directory))
-            if names:
+        with claimed_sweep(directory, {} if self.is_search else self.plan):
+            size = "search" if self.is_search else f"sweep of {len(self.plan)} runs"
+            print(f"A {size} in {directory}", flush=True)
+            try:
+                with signals_handled_by(self._stop, STOP_SIGNALS):
+                    self._launch(None if self.is_search else list(self.plan))
+                (directory / sweep.STOP).unlink(missing_ok=True)
+            except Interrupted as stop:
+                self.stopped = stop.number, 0.0
+            if names := list(sweep.read_plan(directory) if self.is_search else self.plan):
                 from hji_cli.report.tables import report_sweep
 
                 print("\n" + report_sweep(directory))
-        if (
-            not self.stopped
-            and completed
-            and all(sweep.outcome(directory, name)[0] == "finished" for name in names)
-        ):
-            if not self.is_planned:
-                print(f"The best keys are in {directory / 'optimization_results.yaml'}")
+        is_whole = not (self.is_search and (self.stopped or self.broke_off))
+        if self.is_search and is_whole:
+            print(f"The best keys are in {directory / 'optimization_results.yaml'}")
+        if is_whole and all(sweep.outcome(directory, name)[0] == "finished" for name in names):
             return 0
         print("Not every run finished. The same command carries on from here.", file=sys.stderr)
         return 128 + self.stopped[0] if self.stopped else FAILED
 
-    def _add(self, number: int, lines: tuple[str, ...]) -> None:
-        from hji_cli.run.driver import requested_game, stored_run
+    def _plan(self) -> dict[str, PlannedRun]:
+        if any(override.is_interval_sweep() for override in self.composer.parse(self.overrides)):
+            raise InputError("list the values, give a range(), or search with hydra/sweeper=optuna")
+        choices = self._choices(self.overrides)
+        if not 0 < (size := math.prod(map(len, choices))) <= MOST_JOBS:
+            raise InputError(f"a sweep must have from 1 to {MOST_JOBS:,} runs")
+        configs = map(self.composer.compose, itertools.product(*choices))
+        plan = dict(itertools.starmap(self._planned, enumerate(configs)))
+        errors = [request for _, request in plan.values() if isinstance(request, InputError)]
+        if len(errors) == len(plan):
+            raise errors[0]
+        if len(plan) < size:
+            raise InputError("hydra.sweep.subdir gives two jobs one directory")
+        return plan
 
-        config = self.composer.compose(lines)
-        job = config.hydra.job
-        job.num, job.id, job.override_dirname = (
-            number,
-            number,
-            job.override_dirname.replace("++", ""),
-        )
+    def _planned(self, number: int, config: DictConfig) -> tuple[str, PlannedRun]:
+        job, typed = config.hydra.job, [line.lstrip("+") for line in config.hydra.overrides.task]
+        job.num = job.id = number
+        job.override_dirname = job.override_dirname.replace("++", "")
         with hydra_errors():
             name = str(config.hydra.sweep.subdir)
-        if name in self.plan:
-            raise InputError(
-                "hydra.sweep.subdir gives two jobs one directory; use ${hydra.job.num}"
-            )
-        typed = [line.lstrip("+") for line in config.hydra.overrides.task]
-        self.keys[name] = typed_keys(typed)
-        try:
-            request = new_request(RunConfig(**plain(config)), self.directory / name, typed)
-            self.plan[name], game = request, requested_game(request)
-        except InputError as error:  # one impossible value does not stop the rest
-            self.plan[name] = error
-        else:
-            if self.is_planned and not request.config.check:
-                stored_run(request.checked(), game)
+        where = None if self.is_search else self.directory / name
+        request = lambda: new_request(RunConfig(**plain(config)), where, typed)  # noqa: E731
+        return name, planned(typed_keys(typed), request)
 
-    def _refuse_another_sweep(self) -> None:
-        directory = self.directory
-        if files.read_config(directory) is not None:
-            raise InputError(f"{directory} holds a run; {LEFT_ALONE}")
-        if sweep.is_sweep(directory):
-            sweep.read_plan(directory)
-        elif found := files.existing(
-            directory, [*sweep.OUTPUTS, *sweep.HYDRA_OUTPUTS, "failures/*.txt"]
-        ):
-            raise InputError(f"{directory} already holds {found[0]}; {LEFT_ALONE}")
-        if self.is_planned:
-            for name, entry in self.plan.items():
-                if isinstance(entry, Request):
-                    entry.checked()
-                elif files.read_config(directory / name) is not None:
-                    raise entry
-        elif not self.master.eval.estimate:
+    def _try_search(self) -> dict[str, PlannedRun]:
+        """One run of it, so that a misspelt key is refused at once."""
+        name, trial = self._planned(0, self.master)
+        if isinstance(trial.request, InputError):
+            raise trial.request
+        if not self.master.eval.estimate:
             raise InputError("the sweeper minimises the estimated error; leave eval.estimate on")
-        elif (
-            sweep.is_sweep(directory)
-            and OmegaConf.select(self.master, "hydra.sweeper.sampler.seed") is None
-        ):
-            raise InputError(
-                f"{directory} holds a sweep, and only a search with hydra.sweeper.sampler.seed "
-                f"repeats its runs; {LEFT_ALONE}"
-            )
-
-    def _begin(self) -> None:
-        plan = self.plan if self.is_planned else {}
-        sweep.add_to_plan(self.directory, {name: self.keys[name] for name in plan})
-        size = f" of {len(plan)} run{'s' * (len(plan) > 1)}" if plan else ""
-        print(f"A sweep{size} in {self.directory}", flush=True)
-        (self.directory / sweep.STOP).unlink(missing_ok=True)
-        for name, entry in plan.items():
-            sweep.failure_file(self.directory, name).unlink(missing_ok=True)
-            if isinstance(entry, InputError):
-                sweep.record_failure(self.directory, name, one_line(entry))
-                print(f"[{name}] Failed: {one_line(entry)}", file=sys.stderr)
+        seed = "hydra.sweeper.sampler.seed"
+        if sweep.is_sweep(self.directory) and OmegaConf.select(self.master, seed) is None:
+            repeats = f"only a search with {seed} repeats its runs"
+            raise InputError(f"{self.directory} holds a sweep, and {repeats}; {LEFT_ALONE}")
+        return {name: trial}
 
     def _stop(self, number: int, _frame: object) -> None:
         """Pass a first signal on to the jobs, on whichever machine they are. A second one exits."""
@@ -195,42 +135,40 @@ class Sweep:
         if time.monotonic() - self.stopped[1] > ECHO_SECONDS:
             stop_now(number)
 
-    def _launch(self, names: list[str] | None) -> bool:
-        """Run those that have not come to an end. Returns whether the sweeper came to its own."""
+    def _launch(self, names: list[str] | None) -> None:
+        """Run those that have not come to an end, and go on when one of them is killed."""
         directory, launcher = self.directory, self.master.hydra.launcher
         names = names and sweep.pending(directory, names)
         if names == [] or self.stopped:
-            return True
-        overrides = [*self.overrides, f"hydra.sweep.dir={quoted(directory.absolute())}"]
-        if names:
-            OmegaConf.register_new_resolver("planned", list(self.plan).__getitem__, replace=True)
-            overrides.append("hydra.sweep.subdir='${planned:${hydra.job.num}}'")
-        else:  # the sweeper reports keys as they are written
-            overrides = [
-                line if line.startswith(("++problem.", "++hydra.")) else line.lstrip("+")
-                for line in overrides
-            ]
+            return
+        parsed = self.composer.parse(self.overrides)
+        swept = {override.key_or_group for override in parsed if override.is_sweep_override()}
         at_once = len(self.plan) if names else self.master.hydra.sweeper.get("n_jobs", 1)
-        fixed = [lines[0].lstrip("+") for lines in self._choices(self.overrides) if len(lines) == 1]
-        job = SweepJob(directory, names, typed_keys(fixed), threads_each(launcher, at_once))
+        task = SweepTask(directory, names, swept, threads_each(launcher, at_once))
         earlier = submitted(launcher)
         try:
-            self.composer.launch(job.run, "--multirun", *overrides)
-            return True
+            self.composer.launch(task.run, "--multirun", *self._pinned_overrides())
+            return
         except Exception as error:  # a process was killed, or the cluster refused
-            cause = one_line(error)[:300]
+            cause, self.broke_off = one_line(error)[:300], True
         if ids := submitted(launcher) - earlier:
             wait_for(launcher, ids)
         left = sweep.pending(directory, names or sweep.read_plan(directory))
         killed = [name for name in left if sweep.was_killed(directory, name)]
-        if not killed or not names:
+        if self.is_search or not killed:
             print(f"hji-train: the launcher stopped: {cause}", file=sys.stderr)
         if ids or len(names or []) <= 1:
             for name in killed:
                 sweep.record_failure(directory, name, f"its process was killed\n{cause}")
-        elif (
-            killed
-        ):  # joblib kills every worker when one dies: alone, each shows whose fault it was
+        elif killed:
+            # joblib kills every worker when one dies: alone, each shows whose fault it was.
             for group in [*([name] for name in killed), [n for n in left if n not in killed]]:
                 self._launch(group)
-        return bool(names)
+
+    def _pinned_overrides(self) -> list[str]:
+        """They send each job to the directory that was planned, whatever the time or launcher."""
+        lines = [*self.overrides, f"hydra.sweep.dir={quoted(self.directory.absolute())}"]
+        if self.is_search:  # it reports keys as they are written, so without a needless ++
+            return [o if o.startswith(("++problem.", "++hydra.")) else o.lstrip("+") for o in lines]
+        OmegaConf.register_new_resolver("planned", list(self.plan).__getitem__, replace=True)
+        return [*lines, "hydra.sweep.subdir='${planned:${hydra.job.num}}'"]

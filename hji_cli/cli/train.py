@@ -3,10 +3,9 @@
 import argparse
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hji_cli.cli.command import Parser, execute
 from hji_cli.errors import InputError
@@ -27,7 +26,7 @@ hji-train: solve the HJI equation of a game, and say how wrong the answer is.
   hji-eval checkpoint=runs/a                     use the result
 
 Keys (the first choice is the default; docs/config.md has them all)
-  problem             obstacle2d, pubsub, lq, cole_hopf, air3d, custom
+  problem             obstacle2d, pubsub, lq, cole_hopf, air3d, merton, escape, custom
   method              pi, direct, grid (a few states only)
   network             mlp, sine, factored; network.terminal=hard or soft
   sampler             rollout, uniform
@@ -66,50 +65,62 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _train(arguments: argparse.Namespace, started: float) -> int:
     # Each import waits until it is needed: Hydra takes 0.3 s, and torch over a second.
     from hji_cli.cli.composition import Composer, hydra_errors, plain
-    from hji_cli.cli.sweep import Sweep, check, is_requested
     from hji_cli.run.config import RunConfig
     from hji_cli.run.request import new_request, resumed_request
     from hji_cli.storage.run_directory import to_yaml
 
     composer = Composer("train", RunConfig, arguments)
     keys = [line.lstrip("+").partition("=")[0] for line in composer.overrides]
-    composed = (
-        None if arguments.multirun and not arguments.cfg else composer.compose(composer.overrides)
-    )
-    if composed is None or (not arguments.cfg and is_requested(composed, keys)):
-        if "hydra.run.dir" in keys:
-            raise InputError("hydra.run.dir is for one run; a sweep takes hydra.sweep.dir")
-        return Sweep(composer).run()
+    if arguments.multirun and not arguments.cfg:
+        return _sweep(composer, keys)
+    composed = composer.compose(composer.overrides)
+    if not arguments.cfg and _asks_for_a_sweep(composed.hydra, keys):
+        return _sweep(composer, keys)
     config = RunConfig(**plain(composed))
     with hydra_errors():
         directory = Path(str(composed.hydra.run.dir))
     if config.resume is None:
         request = new_request(config, directory, arguments.overrides)
     else:
-        request = resumed_request(config, keys)
-        if (
-            "hydra.run.dir" in keys
-            and directory.resolve() != Path(request.directory or "").resolve()
-        ):
-            raise InputError("hydra.run.dir: a resumed run stays in place; copy it first")
+        request = resumed_request(config, keys, directory if "hydra.run.dir" in keys else None)
     if arguments.cfg:
         print(to_yaml(request.config.plain()), end="")
     elif config.check:
-        check(request)
+        from hji_cli.run.start import check_only
+
+        print(*check_only(request), sep="\n")
     else:
-        chdir = bool(composed.hydra.job.chdir)
-        _run(composer, replace(request.checked(), started=started), chdir)
+        request = replace(request.checked(), started=started)
+        _run(composer, request.absolute() if composed.hydra.job.chdir else request)
     return 0
 
 
-def _run(composer: "Composer", request: "Request", chdir: bool) -> None:
+def _asks_for_a_sweep(hydra: Any, keys: list[str]) -> bool:
+    """By hydra.mode. Without that or -m, Hydra would ignore a sweep's keys in silence."""
+    if hydra.mode is not None:
+        return hydra.mode.name == "MULTIRUN"
+    for key in keys + ["hydra.sweeper.params"] * bool(hydra.sweeper.get("params")):
+        if key.startswith(("hydra.sweep", "hydra/launcher", "hydra/sweeper")):
+            raise InputError(f"{key} is for a sweep: add -m")
+    return False
+
+
+def _sweep(composer: "Composer", keys: list[str]) -> int:
+    if "hydra.run.dir" in keys:
+        raise InputError("hydra.run.dir is for one run; a sweep takes hydra.sweep.dir")
+    from hji_cli.cli.sweep import Sweep
+
+    return Sweep(composer).run()
+
+
+def _run(composer: "Composer", request: "Request") -> None:
     """As a job of Hydra's, so that its callbacks, env_set and chdir apply."""
     from hji_cli.cli.composition import quoted
     from hji_cli.run.console import Console
-    from hji_cli.run.driver import requested_game, run
+    from hji_cli.run.start import requested_game, run
 
     game, directory = requested_game(request), Path(request.directory or "").absolute()
-    request, is_new, errors = request.absolute() if chdir else request, not directory.exists(), []
+    is_new, errors = not directory.exists(), []
 
     def job(_config: object) -> float | None:
         try:
@@ -120,7 +131,6 @@ def _run(composer: "Composer", request: "Request", chdir: bool) -> None:
 
     composer.launch(job, *composer.overrides, f"hydra.run.dir={quoted(directory)}")
     if errors:
-        if is_new:  # a run refused before its start leaves nothing behind
-            with suppress(OSError):
-                directory.rmdir()
+        if is_new and not any(directory.iterdir()):  # refused before its start
+            directory.rmdir()
         raise errors[0]

@@ -60,16 +60,18 @@ class RunConfig(Settings):
         return json.loads(json.dumps(asdict(self), default=lambda path: str(path.absolute())))
 
 
-def preset(group: str, name: str, others: dict[str, Any]) -> dict[str, Any]:
-    """The keys in conf/<group>/<name>.yaml, which may depend on the run's `others`."""
+def preset(group: str, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The keys in conf/<group>/<name>.yaml, which may depend on the `given` method and sampler."""
     names = sorted(file.stem for file in (CONF / group).glob("*.yaml"))
     if name not in names:
-        choices = (
-            f"one of {', '.join(names)}; the nearest is {nearest(name, names)}" if names else ""
-        )
-        raise InputError(f"{group}={name!r}: give a dict of settings{choices and ', or '}{choices}")
+        choices = names and f"{', '.join(names)}; the nearest is {nearest(name, names)}"
+        raise InputError(f"{group}={name!r}: give a dict" + f", or one of {choices}" * bool(names))
     register_resolvers()
-    config = OmegaConf.create(others | {group: OmegaConf.load(CONF / group / f"{name}.yaml")})
+    used = ["method", "sampler"] if group == "schedule" else []
+    others = RunConfig(problem={"name": "custom"}, **{k: given[k] for k in used if k in given})
+    config = OmegaConf.create(
+        others.plain() | {group: OmegaConf.load(CONF / group / f"{name}.yaml")}
+    )
     return dict(config[group])
 
 

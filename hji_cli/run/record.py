@@ -7,15 +7,22 @@ from typing import Any
 import torch
 
 from hji_cli.problem.equation import Equation
+from hji_cli.result import Result
 from hji_cli.run.request import Request
 from hji_cli.run.signals import holding_signals
 from hji_cli.solvers.budget import Budget
 from hji_cli.solvers.solution import Solution
 from hji_cli.solvers.solver import Solver
 from hji_cli.storage import run_directory as files
-from hji_cli.storage.checkpoint import new_content, read_checkpoint, write_checkpoint
+from hji_cli.storage.checkpoint import (
+    new_content,
+    read_checkpoint,
+    stored_solution,
+    write_checkpoint,
+)
 
 PACKAGES = ("hji", "torch", "numpy", "hydra-core")
+VERSIONS = {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}
 
 
 class Record:
@@ -25,7 +32,7 @@ class Record:
     """
 
     def __init__(self, request: Request, equation: Equation, stored: dict[str, Any] | None):
-        self.request, self.directory, self.device = request, request.directory, equation.device
+        self.request, self.directory, self.equation = request, request.directory, equation
         self.content = stored or new_content(request.config.plain(), equation)
         self.rows: list[dict[str, Any]] = self.content["metrics"]
         summary = self.content["summary"]
@@ -61,33 +68,41 @@ class Record:
         self.content["solution"] = latest if is_latest else solution.state()
         self.content["latest_solution"], self.findings = None if is_latest else latest, findings
 
-    def save(self, status: str, **more: Any) -> None:
+    def save(self, status: str) -> None:
         config = self.request.config
         summary = {"status": status, "seconds": round(self.seconds, 3), "steps": self.step}
         setting = {
             "problem": config.problem["name"],
             "method": config.method,
             "seed": config.seed,
-            "device": str(self.device),
+            "device": str(self.equation.device),
             "threads": torch.get_num_threads(),
             "versions": VERSIONS,
         }
         found = {"estimated_error": None} | self.findings
-        self.content["summary"] = files.as_json(summary | found | summary | setting | more)
+        self.content["summary"] = files.as_json(summary | found | summary | setting)
         self._write()
 
-    def diverged(self, cause: str) -> None:
-        """The last checkpoint stays, without the rows that followed it."""
-        if self.directory:
-            self.content = read_checkpoint(self.directory / files.CHECKPOINT)
-            self.content["summary"] |= {"status": "diverged", "message": cause}
-            self._write()
+    def diverged(self, cause: str) -> int:
+        """Go back to the last checkpoint, and return its step."""
+        assert self.directory is not None
+        self.content = read_checkpoint(self.directory / files.CHECKPOINT)
+        self.content["summary"] |= {"status": "diverged", "message": cause}
+        self._write()
+        return self.content["summary"]["steps"]
+
+    def restore_summary(self) -> None:
+        """A kill may have come between the checkpoint and summary.json."""
+        assert self.directory is not None
+        if files.read_json(self.directory / files.SUMMARY).get("status") != "finished":
+            files.write_json(self.directory / files.SUMMARY, self.content["summary"])
+
+    def result(self, solution: Solution | None = None) -> Result:
+        solution = solution or stored_solution(self.content, self.equation)
+        return Result(solution, content=self.content, directory=self.directory)
 
     def _write(self) -> None:
         if self.directory:
             with holding_signals():
                 write_checkpoint(self.directory / files.CHECKPOINT, self.content)
                 files.write_json(self.directory / files.SUMMARY, self.content["summary"])
-
-
-VERSIONS = {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}

@@ -1,5 +1,6 @@
 """A run as it was asked for, and whether a directory may take it. Imports torch only if needed."""
 
+import shlex
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from hji_cli.run.config import RunConfig
 from hji_cli.schema import flatten
 from hji_cli.storage import run_directory as files
 from hji_cli.storage.guard import RECORDS
-from hji_cli.wording import GROUPS
+from hji_cli.wording import COMMAND, GROUPS
 
 # These say where a run goes on and what it shows, and leave it the same run.
 RESUME_MUTABLE_KEYS = (
@@ -42,6 +43,13 @@ class Request:
         if self.resumed:
             return None if self.config.game is None else str(self.config.game)
         return self.config.problem.get("file")
+
+    def how_to_resume(self, limit: str = "") -> str:
+        """The command or the call, with a limit such as extend=1."""
+        if COMMAND.get() is None:
+            return f"solve(game, resume={str(self.directory)!r}{limit and ', '}{limit})"
+        keys = [self.game_file and f"game={self.game_file}", limit and f"train.{limit}"]
+        return shlex.join(["hji-train", f"resume={self.directory}", *filter(None, keys)])
 
     def absolute(self) -> "Request":
         """With paths that hold in any working directory."""
@@ -84,7 +92,7 @@ class Request:
         return config
 
 
-def new_request(config: RunConfig, directory: Path, overrides: Sequence[str]) -> Request:
+def new_request(config: RunConfig, directory: Path | None, overrides: Sequence[str]) -> Request:
     """A run whose game is named by `problem.*` keys."""
     name, file = config.problem.get("name"), config.problem.get("file")
     refusals = {
@@ -106,12 +114,14 @@ def new_request(config: RunConfig, directory: Path, overrides: Sequence[str]) ->
     return Request(config, directory, overrides)
 
 
-def resumed_request(asked: RunConfig, keys: Collection[str]) -> Request:
+def resumed_request(asked: RunConfig, keys: Collection[str], run_dir: Path | None) -> Request:
     """The run in `asked.resume`. Of the `keys` that were given, only a few may change it."""
     assert asked.resume is not None
-    directory = asked.resume.expanduser()
+    directory = asked.resume
     if directory.parts[-2:] == files.CHECKPOINT.parts:
         directory = directory.parent.parent
+    if run_dir and run_dir.resolve() != directory.resolve():
+        raise InputError("`run_dir`: a resumed run stays in place; copy it first")
     recorded, given = _recorded_config(directory), flatten(asked.plain())
     free, old = ("resume", "model", *RESUME_MUTABLE_KEYS, *LIMIT_KEYS), flatten(recorded)
     changed = {key for key in given if given[key] != old.get(key) and key not in free}
@@ -120,7 +130,7 @@ def resumed_request(asked: RunConfig, keys: Collection[str]) -> Request:
         if key in changed or (is_choice and _choice_changes(key, changed)):
             raise InputError(
                 f"{key} cannot change when resuming; train further with `extend=1`, "
-                f"or start a new run from this one with `warm_start`"
+                "or start a new run from this one with `warm_start`"
             )
     for key in set(keys) & set(RESUME_MUTABLE_KEYS):
         group, _, name = key.rpartition(".")

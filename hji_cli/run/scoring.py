@@ -55,7 +55,9 @@ class Scorer:
         self.reference = reference_for(self.spec, compute, progress)
         if self.reference is not None:
             generator = torch.Generator(self.equation.device).manual_seed(0)
-            x = self.equation.sample(DOMAIN_POINTS, generator)
+            x = self.equation.sample_in_play(
+                self.equation.domain.lower.new_zeros(DOMAIN_POINTS), generator
+            )
             self.tables["true_error"] = self._table(x)
 
     def _table(self, x: Tensor) -> tuple[Tensor, ...]:

@@ -5,11 +5,22 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 ECHO_SECONDS = 0.5  # make and timeout pass on a signal that their child has had already
-# A cluster warns of its time limit with one of the last two, which Windows lacks.
-STOPPING = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# A cluster warns of its time limit with one of these, which Windows lacks.
+WARNINGS = [number for number in signal.Signals if number.name in ("SIGUSR1", "SIGUSR2")]
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int):
+        super().__init__(number)
+        self.number = number
+
+
+def stop_now(number: int, _frame: object = None) -> NoReturn:
+    raise Interrupted(number)
 
 
 @contextmanager
@@ -28,7 +39,7 @@ class HeldSignals:
     """A first signal waits for `deliver`. A second one goes to its handler at once."""
 
     def __init__(self) -> None:
-        handlers = {number: signal.getsignal(number) for number in STOPPING}
+        handlers = {number: signal.getsignal(number) for number in (*STOP_SIGNALS, *WARNINGS)}
         self.handlers: dict[int, Any] = {n: h for n, h in handlers.items() if callable(h)}
         self.waiting: list[int] = []
 

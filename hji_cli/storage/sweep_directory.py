@@ -13,8 +13,11 @@ from hji_cli.storage.files import write_atomically
 from hji_cli.storage.run_directory import SUMMARY, SWEEP, read_json, write_json
 
 STOP = ".stop"  # while this file is there, the jobs save and stop
-OUTPUTS = ("results.csv", "table.txt", "table.csv", "table.tex", "plots/error_against_time.png")
-HYDRA_OUTPUTS = ("multirun.yaml", "optimization_results.yaml")
+# What a sweep writes beside its runs and its plan. The two YAML files are Hydra's.
+OUTPUTS = (
+    *("results.csv", "table.txt", "table.csv", "table.tex", "plots/error_against_time.png"),
+    *("failures/*.txt", "multirun.yaml", "optimization_results.yaml"),
+)
 
 
 def is_sweep(directory: str | Path) -> bool:
@@ -29,11 +32,13 @@ def read_plan(directory: Path) -> dict[str, dict[str, str]]:
     return plan
 
 
-def add_to_plan(directory: Path, runs: dict[str, dict[str, str]]) -> None:
+def add_to_plan(directory: Path, runs: dict[str, dict[str, str]], replace: bool = True) -> None:
     """Jobs whose keys a sweeper chooses as it goes add themselves, perhaps at once."""
     with _lock(directory, "plan"):
         earlier = read_plan(directory) if is_sweep(directory) else {}
-        write_json(directory / SWEEP, {"runs": earlier | runs})
+        write_json(
+            directory / SWEEP, {"runs": earlier | runs if replace else earlier | runs | earlier}
+        )
 
 
 def failure_file(directory: Path, name: str) -> Path:

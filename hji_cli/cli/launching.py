@@ -1,11 +1,9 @@
-"""What a launcher calls for each job of a sweep, in this process or in another."""
+"""What Hydra's launchers call for each job of a sweep, and what differs among them."""
 
 import math
 import os
 import signal
-import sys
-import traceback
-from contextlib import chdir, suppress
+from contextlib import chdir
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,29 +11,29 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
-from hji_cli.cli.command import EXPECTED_ERRORS, STOP_SIGNALS, Interrupted, one_line, stop_now
 from hji_cli.cli.composition import plain
-from hji_cli.errors import DivergedError, plain_errors
+from hji_cli.problem.game import Game
 from hji_cli.run.config import RunConfig
-from hji_cli.run.console import Console
-from hji_cli.run.machine import available_threads, gpu_for
-from hji_cli.run.request import new_request
-from hji_cli.run.signals import signals_handled_by
+from hji_cli.run.machine import available_threads
+from hji_cli.run.request import Request, new_request
+from hji_cli.run.signals import STOP_SIGNALS, Interrupted, signals_handled_by, stop_now
+from hji_cli.run.start import requested_game
+from hji_cli.run.sweep import run_job
 from hji_cli.storage import sweep_directory as sweep
 from hji_cli.wording import COMMAND
 
 
 @dataclass(frozen=True)
-class SweepJob:
+class SweepTask:
     directory: Path
     names: list[str] | None  # the runs to work on; None: whichever the sweeper asks for
-    fixed: dict[str, str]  # the keys that every run shares
+    swept: set[str]  # keys
     cores: int | None
     home: Path = field(default_factory=Path.cwd)
     parent: int = field(default_factory=os.getpid)
 
     def run(self, config: DictConfig) -> float:
-        """The estimated error, or infinity. A job's own failure must not end the sweep."""
+        """In this process or in another. Returns the sweeper's objective."""
         COMMAND.set("hji-train")
         name, directory = str(HydraConfig.get().sweep.subdir), self.home / self.directory
         if (directory / sweep.STOP).exists() or (self.names and name not in self.names):
@@ -44,49 +42,27 @@ class SweepJob:
         if is_worker:
             # Ctrl-C must not kill an idle worker: joblib would kill the rest before they save.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signals = [
-                n for n in signals if signal.getsignal(n) == signal.SIG_DFL
-            ]  # not submitit's
+            signals = [n for n in signals if signal.getsignal(n) == signal.SIG_DFL]
         try:
-            with signals_handled_by(stop_now, signals), sweep.marked_running(directory, name):
-                return self._solve(config, directory, name) or math.inf
+            with signals_handled_by(stop_now, signals):
+                return run_job(directory, name, lambda: self._prepare(config, name))
         except Interrupted:
-            if not is_worker:
-                raise
-        except Exception as error:
-            cause, detail = one_line(error), ""
-            if not isinstance(error, EXPECTED_ERRORS):
-                cause, detail = f"{type(error).__name__}: {cause}", traceback.format_exc()
-            print(f"[{name}] Failed: {cause}", file=sys.stderr)
-            if not isinstance(error, DivergedError):  # that, the run's own summary says
-                with suppress(OSError):  # the disk may be what failed
-                    sweep.record_failure(directory, name, f"{cause}\n{detail}".strip())
-        return math.inf
+            if is_worker:
+                return math.inf
+            raise
 
-    @plain_errors()
-    def _solve(self, config: DictConfig, directory: Path, name: str) -> float | None:
-        from hji_cli.run.driver import requested_game, run
-
-        def poll() -> None:
-            if (directory / sweep.STOP).exists():
-                stop_now(signal.SIGINT)
-
+    def _prepare(self, config: DictConfig, name: str) -> tuple[Request, Game]:
         typed = [line.lstrip("+") for line in HydraConfig.get().overrides.task]
-        keys, console = typed_keys(typed), Console(label=f"[{name}] ", poll=poll)
-        if own := [f"{key}={value}" for key, value in keys.items() if key not in self.fixed]:
-            console.say(" ".join(own))
-        if self.names is None:
-            sweep.failure_file(directory, name).unlink(missing_ok=True)
-            sweep.add_to_plan(directory, {name: sweep.read_plan(directory).get(name, keys)})
-        has_moved = Path.cwd() != self.home  # by hydra.job.chdir
+        keys, has_moved = typed_keys(typed), Path.cwd() != self.home  # by hydra.job.chdir
+        own = " ".join(f"{key}={value}" for key, value in keys.items() if key in self.swept)
+        print(f"[{name}] {own}\n" * bool(own), end="", flush=True)
         with chdir(self.home):
+            if self.names is None:
+                sweep.failure_file(self.directory, name).unlink(missing_ok=True)
+                sweep.add_to_plan(self.directory, {name: keys}, replace=False)
             request = new_request(RunConfig(**plain(config)), self.directory / name, typed)
-            request, game = request.absolute() if has_moved else request, requested_game(request)
-        with sweep.free_slot(directory) as slot:
-            placed = replace(request.config, device=gpu_for(slot, request.config.device))
-            return run(
-                replace(request, config=placed, cores=self.cores), game, console
-            ).estimated_error
+            request = replace(request.absolute() if has_moved else request, cores=self.cores)
+            return request, requested_game(request)
 
 
 def typed_keys(overrides: list[str]) -> dict[str, str]:
