@@ -1,10 +1,11 @@
-"""A compiled step's time and memory from 11 to 1001 states, and its rate beside torch.mm's."""
+"""The step's time and memory on pubsub from 3 to 1001 states, and its rate beside torch.mm's."""
 
 import argparse
 import resource
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -16,6 +17,11 @@ from hji_cli.solvers.pinn.compiler import accelerate
 from hji_cli.solvers.pinn.step import Step
 from hji_cli.solvers.pinn.training import Training
 from hji_cli.solvers.settings import Settings
+
+COLUMNS = (
+    "| States | Network | Batch | Two threads, ms | One thread, ms | One, uncompiled "
+    "| One, bfloat16 | Of `torch.mm`'s rate | MB |"
+)
 
 
 def seconds(function: Callable[[], object]) -> float:
@@ -37,33 +43,39 @@ def products(rows: int, widths: tuple[int, ...]) -> float:
     return total
 
 
+def row(pairs: int) -> str:
+    training = Training(Equation(PubSub(N=pairs)), Settings())
+    next(training.run())  # so that memory, and the allocator's state, are those of a real run
+    plan, widths = training.plan, training.network.widths
+    jet = torch.randn(plan.batch, len(training.network.kinds), 2 + plan.probes, widths[0])
+    batch = (jet, torch.randn(plan.batch, 6), torch.rand(2))
+    inputs = (training.optimizer_state, training.bases, *batch)
+    step = Step(training.network, training.optimizer, robust=True)
+
+    def timed(step: Step, threads: int, compiled: bool = True) -> float:
+        torch.set_num_threads(threads)
+        return seconds(partial(accelerate(step, inputs, compiled, compiled), *inputs))
+
+    one = [timed(step, 1), timed(step, 1, False), timed(replace(step, low_precision=True), 1)]
+    two = timed(step, 2)
+    cells = [
+        2 * pairs + 1,
+        f"{len(widths) - 2} × {widths[1]}",
+        plan.batch,
+        *(f"{1e3 * each:.2f}" for each in (two, *one)),
+        f"{products(jet.shape[:3].numel(), widths) / two:.2f}",
+        round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024),
+    ]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", nargs="*", type=int, default=[1, 2, 5, 25, 100, 500])
-    print("| d | network | batch | step, ms | of torch.mm's rate | one thread, ms | peak MB |")
-    for pairs in parser.parse_args().pairs:
-        training = Training(Equation(PubSub(N=pairs)), Settings())
-        next(training.run())  # so that memory, and the allocator's state, are those of a real run
-        plan, widths = training.plan, training.network.widths
-        jet = torch.randn(plan.batch, 1, 2 + plan.probes, widths[0])
-        inputs = (
-            training.optimizer_state,
-            training.bases,
-            jet,
-            torch.randn(plan.batch, 6),
-            torch.rand(2),
-        )
-        module, times = Step(training.network, training.optimizer, True), {}
-        for threads in (1, 2):
-            torch.set_num_threads(threads)
-            times[threads] = seconds(partial(accelerate(module, inputs, True, True), *inputs))
-        share = products(jet.shape[0] * jet.shape[2], widths) / times[2]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(
-            f"| {2 * pairs + 1} | {len(widths) - 2}×{widths[1]} | {plan.batch} "
-            f"| {1e3 * times[2]:.2f} | {share:.2f} | {1e3 * times[1]:.2f} | {peak:.0f} |",
-            flush=True,
-        )
+    sizes = parser.parse_args().pairs
+    print(COLUMNS, "|---" * (COLUMNS.count("|") - 1) + "|", sep="\n")
+    for pairs in sizes:
+        print(row(pairs), flush=True)
 
 
 if __name__ == "__main__":

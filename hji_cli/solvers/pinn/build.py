@@ -7,10 +7,11 @@ import platform
 import sys
 import tempfile
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -29,6 +30,7 @@ POINTS, BLOCKS, FEATURES, WIDTH = 512, 3, 16, 64
 COMPILER_OPTIONS = {
     "aot_inductor.compile_wrapper_opt_level": "O0",  # the wrapper only calls the kernels
     "aot_inductor.precompile_headers": False,  # they would be used once
+    "pattern_matcher": False,  # nothing here matches
     "cpp.vec_isa_ok": True,  # skips 10 s of trial compilations; a failure falls back anyway
 }
 
@@ -124,8 +126,8 @@ class _LossAndGradient(torch.nn.Module):
         return [loss, *gradients]
 
 
-def _open(path: Path, device: torch.device) -> Any:
-    """A function from a list of tensors to another. torch's documented loader takes seconds."""
+def _open(path: Path, device: torch.device) -> Callable[[list[Tensor]], list[Tensor]]:
+    """torch's documented loader imports the whole compiler, which takes seconds."""
     index = -1 if device.index is None else device.index
     try:
         return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index).run

@@ -20,11 +20,12 @@ Function = Callable[..., Sequence[Tensor]]
 log = logging.getLogger(__name__)
 
 # A signal meant for the run must not end its compiler: the run's last steps would be plain ones,
-# and resuming it would lead to other weights.
+# and resuming it would lead to other weights. Collecting garbage would take a fifth of its time.
 COMPILER = """
-import signal
+import gc, signal
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
+gc.disable()
 from hji_cli.solvers.pinn.build import main
 main()
 """

@@ -122,17 +122,17 @@ class Network:
         """
         blocks, rows = jet.shape[1:3]
         *hidden, last = self._per_group(layers)
-        dtypes = [jet.dtype, *[torch.bfloat16 if low_precision else jet.dtype] * (len(hidden) - 1)]
+        inner = torch.bfloat16 if low_precision else jet.dtype
         source = self._grouped(jet).transpose(1, 2).contiguous()
         tape = []
         with self.products(jet):
-            for layer, next_dtype in zip(hidden, [*dtypes[1:], jet.dtype], strict=True):
+            for layer in hidden:
                 weights = layer[:, :-1].to(source.dtype)
                 product = _product(source, weights).to(jet.dtype)
                 h, *rest = _split(product)
                 activated, jacobian = self._activate(h.add_(layer[:, -1:]), *rest)
                 tape.append((source, weights, jacobian))
-                source = _join(activated, product, next_dtype)
+                source = _join(activated, product, jet.dtype if layer is hidden[-1] else inner)
         top, readout = source[:, :2], last[:, :-1]
         value, generator = _product(top, readout).unbind(1)
         columns = [self._sum_blocks(column, jet) for column in (value + last[:, -1:], generator)]
@@ -230,7 +230,7 @@ def _scale(row: Tensor, factor: Tensor) -> Tensor:
 
 
 def _is_traced(jet: Tensor) -> bool:
-    return jet.requires_grad or torch.compiler.is_exporting()
+    return jet.requires_grad or torch.compiler.is_compiling()
 
 
 def _layer_gradient(source: Tensor, adjoint: Tensor, by_value: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-LARGE = 750_000  # multiplications in a product that repays oneDNN's 10 µs of setting up
+LARGE = 1_000_000  # multiplications in a product that repays oneDNN's 10 µs of setting up
 
 
 def fast_products(multiplications: int, like: Tensor) -> AbstractContextManager[None]:
