@@ -5,29 +5,13 @@ import re
 
 import pytest
 import torch
-from trust_games import Deluded, Regulator, Written
+from trust_games import Deluded, Regulator, Smooth, Written
 
 from hji_cli.analysis.estimate import assess
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Convergence
 
 BRIEF = AnalysisRecipe(estimate_seconds=0.6)
-
-
-class Smooth(Written):
-    """With its true residual, for a `Regulator` whose control is unbounded."""
-
-    def residual(self, t, x, probes=None, generator=None):
-        with torch.enable_grad():
-            now, y = t.clone().requires_grad_(), x.clone().requires_grad_()
-            value = self.function(self.equation.T - now, y) + 0 * now
-            rate, p = torch.autograd.grad(value.sum(), (now, y), create_graph=True)
-            laplacian = sum(
-                torch.autograd.grad(p[:, i].sum(), y, retain_graph=True)[0][:, i]
-                for i in range(x.shape[1])
-            )
-        f, c = self.equation.greedy(t, x, p.detach())
-        return (rate + c + (p * f).sum(1) + self.equation.game.sigma**2 / 2 * laplacian).detach()
 
 
 def meshed(solution, later=None, but=()):

@@ -161,6 +161,29 @@ class Written(Formula):
         return self.equation.domain.contains(x)
 
 
+class Smooth(Written):
+    """With its true residual."""
+
+    def derivatives(self, t, x):
+        with torch.enable_grad():
+            t, x = t.clone().requires_grad_(), x.clone().requires_grad_()
+            v = self.function(self.equation.T - t, x) + 0 * t + 0 * x.square().sum(1)
+            rate, p = torch.autograd.grad(v.sum(), (t, x), create_graph=True)
+            rows = [torch.autograd.grad(each.sum(), x, retain_graph=True)[0] for each in p.T]
+        return v.detach(), rate.detach(), p.detach(), torch.stack(rows, 1)
+
+    def hessian(self, t, x):
+        return self.derivatives(t, x)[3]
+
+    def residual(self, t, x, probes=None, generator=None):
+        v, rate, p, hessian = self.derivatives(t, x)
+        a, b, f, c = self.equation.improve(t, x, p, hessian)
+        sigma = self.equation.sigma(t, x, a, b)
+        covariance = sigma @ sigma.mT if sigma.ndim else sigma**2 * torch.eye(x.shape[1])
+        second = (covariance * hessian).sum((1, 2)) / 2
+        return rate - self.equation.discount * v + c + (p * f).sum(1) + second
+
+
 class Deluded(Written):
     """It has found its own residual to be zero everywhere."""
 

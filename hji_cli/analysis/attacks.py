@@ -114,4 +114,4 @@ class Attacker:
         if not self.noisy:
             return obstacle(step.t + step.dt / 2, step.middle) < 0
         draw = torch.empty_like(step.t).uniform_(generator=self.generator)
-        return draw < step.crossing_chance(obstacle)
+        return draw < step.crossing(obstacle).chance

@@ -40,13 +40,15 @@ def training_cause(equation: Equation, scales: TimeScales) -> str | None:
     """The likeliest reason why a network is far off, other than too little training."""
     if jumps := [each for each in equation.irregularities if each.kind != "kink"]:
         return f"{jumps[0]}, which a network resolves slowly. {_remedy(equation)}"
-    own, closed, final = (r * equation.T for r in (scales.own_rate, scales.rate, scales.final_rate))
+    own, closed, final = (
+        r * scales.span for r in (scales.own_rate, scales.rate, scales.final_rate)
+    )
     if own > FAST:
         return (
-            f"The drift is stiff: a state moves on a time scale of 1/{own:.0f} of the horizon. "
-            "Shorten the horizon, or replace that state by its equilibrium"
+            f"The drift is stiff: a state moves {own:.0f} times faster than play lasts. "
+            "Replace that state by its equilibrium"
         )
-    if equation.objective.has_running_cost and max(closed, final) > FAST:
+    if equation.objective.has_running_cost and not equation.endless and max(closed, final) > FAST:
         return (
             "The control is so strong for its cost, or the horizon so long, that the feedback acts "
             f"within 1/{max(closed, final):.0f} of the horizon. Shorten the horizon, or raise the "

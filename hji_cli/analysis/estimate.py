@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.causes import rounding_cause, training_cause, unseen_by_paths
-from hji_cli.analysis.integral import MOST_COLUMNS
+from hji_cli.analysis.integral import MOST_COLUMNS, noise_columns
 from hji_cli.analysis.plans import Gains, PlanSearch
 from hji_cli.analysis.play import PlayEstimator, free_players
 from hji_cli.analysis.safety import CONFIDENCE, certify
@@ -15,8 +15,8 @@ from hji_cli.analysis.samples import Error, ErrorSamples, Estimator, choose_esti
 from hji_cli.analysis.time_scales import TYPICAL, TimeScales
 from hji_cli.analysis.verdict import Assessment
 from hji_cli.analysis.work import Work
-from hji_cli.problem.noise import Noise
 from hji_cli.recipe.analysis import DEFAULT_RECIPE, AnalysisRecipe
+from hji_cli.solvers.finiteness import lasting_cost
 from hji_cli.solvers.solution import Convergence, Solution
 
 AT_ZERO, CHECK, PLANS, LATER, WORST, RESIDUAL = 0.47, 0.11, 0.12, 0.22, 0.04, 0.04  # of the work
@@ -54,8 +54,8 @@ class _Assessor:
         # Training draws from other streams, so every point here is fresh.
         self.generator = torch.Generator(self.equation.device).manual_seed(seed + 2**20 + 1)
         self.scales = TimeScales.of(solution, self.generator, recipe)
-        count = min(2048, max(TYPICAL, 2**16 // self.equation.d))
-        self.t, self.x = visited(solution, count, self.scales, self.generator)
+        self.count = min(2048, max(TYPICAL, 2**16 // self.equation.d))
+        self.t, self.x = visited(solution, self.count, self.scales, self.generator)
         self.typical = self.t[:TYPICAL], self.x[:TYPICAL]
 
     def at_zero(self) -> Assessment:
@@ -66,7 +66,11 @@ class _Assessor:
         """With the later times, the worst place, the residual, and what is to blame."""
         equation, cause = self.equation, None
         if not self.solution.convergence:
-            later = {time: self._later(time).error for time in self.scales.later_times()}
+            times = [] if equation.endless else self.scales.later_times()
+            later = {
+                time: self._measure(self.estimator, LATER / len(times), time).error
+                for time in times
+            }
             residual, outside = self._residual_sizes()
             found = replace(
                 found if found.worst else self._with_worst(found),
@@ -76,6 +80,11 @@ class _Assessor:
                 unresolved=unseen_by_paths(equation),
             )
             cause = training_cause(equation, self.scales)
+        steps = math.ceil(self.scales.steps(32) * equation.T / self.scales.span)
+        lasting = lasting_cost(
+            self.solution, self.generator, min(2 * steps, self.recipe.most_steps // 4)
+        )
+        found = replace(found, unbounded=lasting)
         causes = rounding_cause(equation, found.errors[0]), found.cause, *found.unresolved, cause
         final = self._error(0.0, equation.T).spread
         return replace(found, cause=next(filter(None, causes), ""), final_spread=final)
@@ -88,7 +97,9 @@ class _Assessor:
         at = self.typical, self.scales, self.generator, self.recipe
         self.estimator = choose_estimator(self.solution, *at)
         by_play = isinstance(self.estimator, PlayEstimator)
-        self.zero = self._measure(self.estimator, AT_ZERO + CHECK * by_play)
+        self.zero = self._measure(
+            self.estimator, AT_ZERO + CHECK * by_play + LATER * self.equation.endless
+        )
         overruled = not by_play and self._play_overrules()
         return Assessment(
             "play" if by_play else "play over residual" if overruled else "residual",
@@ -149,9 +160,6 @@ class _Assessor:
                 )
         return found
 
-    def _later(self, time: float) -> ErrorSamples:
-        return self._measure(self.estimator, LATER / len(self.scales.later_times()), time)
-
     def _with_worst(self, found: Assessment) -> Assessment:
         """The worst starts are measured again, as noise had a part in picking them."""
         suspects, estimator = self.zero.x[self.zero.squares.topk(SUSPECTS).indices], self.estimator
@@ -171,13 +179,13 @@ class _Assessor:
         if not solution.has_residual:
             return {}, 1.0
         probed = Work.of(lambda: solution.residual(t, x, few, self.generator), len(t))
-        columns = Noise.of(self.equation, t, x).columns
+        columns = noise_columns(solution, t, x)
         probes = columns if columns <= MOST_COLUMNS else MOST_COLUMNS // 4
         seconds = RESIDUAL * self.recipe.estimate_seconds
         n = max(16, int(seconds / (probed.per_row * max(1, probes / few))))
         t, x = self.t[:n], self.x[:n]
         residual, value = solution.residual(t, x, probes, self.generator), solution.value(t, x)
-        lower, upper = self.equation.bounds(t, x)
+        lower, upper = self.equation.bounds(t, x) if self.equation.is_tube else (None, None)
         if upper is not None:
             residual = residual.minimum((upper - value) / self.equation.T)
         if lower is not None:
@@ -202,11 +210,11 @@ class _Assessor:
         return steps, min(recipe.most_starts, rows // estimator.paths)
 
     def _starts(self, n: int, time: float = 0.0) -> tuple[Tensor, Tensor]:
-        x = self.equation.sample(n, self.generator)
-        return x.new_full((n,), time), x
+        t = self.t.new_full((n,), time)
+        return t, self.equation.sample_in_play(t, self.generator)
 
     def _error(self, rms: float, time: float) -> Error:
-        return Error.of(rms, self.solution.value(*self._starts(len(self.t), time)))
+        return Error.of(rms, self.solution.value(*self._starts(self.count, time)))
 
     def _named(self, x: Tensor) -> dict[str, float]:
         return dict(zip(self.equation.game.state_names, x.tolist(), strict=True))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hji_cli.analysis.payoff import RunningPayoff
+from hji_cli.analysis.payoff import RunningPayoff, final_payoff
 from hji_cli.analysis.time_scales import TimeScales
 from hji_cli.analysis.work import Work
 from hji_cli.paths import brownian, rollout
@@ -32,7 +32,7 @@ class ResidualIntegral:
         self.probes: int | None = recipe.probes
         self.stride = 1
         self.work = Work.of(lambda: self._along(torch.stack([t, t]), x), len(t))  # of one step
-        columns = Noise.of(solution.equation, t, x).columns
+        columns = noise_columns(solution, t, x)
         if columns <= recipe.probes:
             self.probes = None
         elif columns <= MOST_COLUMNS:
@@ -47,7 +47,7 @@ class ResidualIntegral:
         """One sample (n,) from each start, and whether its path left the covered region (n,)."""
         gap, x = self._along(self.scales.times(t, steps, graded=True), x)
         end = torch.full_like(t, self.solution.equation.T)
-        return gap.settle(self.solution.equation.terminal(x) - self.solution.forward(end, x))
+        return gap.settle(final_payoff(self.solution, end, x) - self.solution.forward(end, x))
 
     @torch.no_grad()
     def _along(self, times: Tensor, x: Tensor) -> tuple[RunningPayoff, Tensor]:
@@ -62,12 +62,20 @@ class ResidualIntegral:
         for step in rollout(equation, solution.decide, times, x, noise, reconsider=True):
             if step.index % 2 == 0:
                 gap.watch(solution.covers(step.t, step.x))
-            gap.bound(*equation.bounds(step.t, step.x), step.choice.v)
-            due = (turn == step.index % self.stride).nonzero()[:, 0]
+            due = ((turn == step.index % self.stride) & (gap.weight > 0)).nonzero()[:, 0]
             residual = torch.zeros_like(step.t)
             if len(due):
-                at = (step.t + step.dt / 2)[due], step.middle[due]
-                residual[due] = solution.residual(*at, self.probes, generator)
-            gap.add(residual * step.dt * self.stride)
-            x = step.end = gap.keep_finite(step.end, equation.domain.centre)
-        return gap, x
+                t, x = (part[due] for part in step.midway)
+                residual[due] = solution.residual(t, x, self.probes, generator)
+            gap.advance(step, step.earned(residual * self.stride, self._exit_gap), step.choice.v)
+            if gap.is_spent:
+                break
+        return gap, step.end
+
+    def _exit_gap(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.solution.equation.objective.exit_cost(t, x) - self.solution.forward(t, x)
+
+
+def noise_columns(solution: Solution, t: Tensor, x: Tensor) -> int:
+    """How many directions the second-order term has."""
+    return Noise.of(solution.equation, t[:1], x[:1], None, *solution.actions(t[:1], x[:1])).columns

@@ -56,7 +56,7 @@ class PlanSearch:
         self.solution, self.scales, self.generator = solution, scales, generator
         self.recipe, self.own = recipe, "a" if player == "control" else "b"
         self.actions, self.sign = getattr(equation.game, player), minimising_sign(equation, player)
-        self.steps = 2 * math.ceil(max(recipe.plan_steps, scales.own_rate * equation.T) / 2)
+        self.steps = 2 * math.ceil(max(recipe.plan_steps, scales.own_rate * scales.span) / 2)
         x = equation.sample(TYPICAL, generator)
         t, z = x.new_zeros(len(x)), self.actions.sample_unit(len(x), generator)
         at = x, solution.decide(t, x), torch.stack([z, z], 1)
@@ -75,8 +75,9 @@ class PlanSearch:
     @torch.no_grad()
     def gains(self, careful: bool = False) -> Gains:
         """From fresh starts at t = 0. Care takes off what changes with the time step."""
-        x = self.equation.sample(self.recipe.plan_starts, self.generator)
-        first = self.solution.decide(x.new_zeros(len(x)), x)
+        t = self.equation.domain.centre.new_zeros(self.recipe.plan_starts)
+        x = self.equation.sample_in_play(t, self.generator)
+        first = self.solution.decide(t, x)
         plans = self._search(x, first)
         gain, end = self._test(x, first, plans, self.play_steps)
         if careful:
@@ -151,9 +152,7 @@ class PlanSearch:
             for z in plans.unbind(1)
         ]
         for step in rollout(equation, lambda t, _: halves[self._half(t)], times, x, None):
-            payoff.bound(*equation.bounds(step.t, step.x))
-            payoff.add(step.cost)
-            step.end = payoff.keep_finite(step.end, equation.domain.centre)
+            payoff.advance(step, step.cost)
             path.append(step.end)
         return payoff.settle(equation.terminal(path[-1]))[0], path
 
@@ -167,7 +166,7 @@ class PlanSearch:
         def deviate(t: Tensor, now: Tensor, own: Decision) -> Decision:
             off = now[len(now) // 2 :].view(self.paths, *x.shape) - next(nodes)
             off = domain.unit(equation.wrap((domain.centre + off).flatten(0, 1))).view_as(off)
-            left = equation.T * (1 + SLACK) - t[0]
+            left = SLACK * self.scales.span + (self.scales.span - t[0]).relu()
             z = plans[:, self._half(t)] - (correction @ off[..., None])[..., 0] / left
             planned = actions.embed(actions.project(z.flatten(0, 1)))
             return own._replace(
@@ -193,7 +192,7 @@ class PlanSearch:
         return torch.linalg.pinv(effect.nan_to_num(0.0, 0.0, 0.0), rtol=1e-2)
 
     def _half(self, t: Tensor) -> int:
-        return int(t[0] >= 0.4999 * self.equation.T)
+        return int(t[0] >= 0.4999 * self.scales.span)
 
     def _admissible(self, z: Tensor) -> Tensor:
         return self.actions.project(z.flatten(0, -2)).view_as(z)

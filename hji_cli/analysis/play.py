@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from hji_cli.analysis.payoff import RunningPayoff
+from hji_cli.analysis.payoff import RunningPayoff, final_payoff
 from hji_cli.analysis.time_scales import TimeScales
 from hji_cli.analysis.work import Work
 from hji_cli.paths import brownian, rollout
@@ -16,6 +16,7 @@ from hji_cli.solvers.solution import Decision, Solution
 
 Player = Literal["control", "disturbance"]
 Deviation = Callable[[Tensor, Tensor, Decision], Decision]  # from (t, x) and the solution's own
+FINE = 32  # steps in the feedback's time scale, for a bias of about 1e-4 from holding actions
 
 
 @torch.no_grad()
@@ -51,10 +52,10 @@ def play(
     for step in rollout(equation, policy, times, x, common_noise):
         if step.index % 4 == 0:
             payoff.watch(solution.covers(step.t, step.x))
-        payoff.bound(*equation.bounds(step.t, step.x))
-        payoff.add(step.cost - (step.choice.p * step.noise).sum(1))
-        x = step.end = payoff.keep_finite(step.end, equation.domain.centre)
-    return payoff.settle(equation.terminal(x))
+        payoff.advance(step, step.cost - (step.choice.p * step.noise).sum(1))
+        if payoff.is_spent:
+            break
+    return payoff.settle(final_payoff(solution, times[-1], step.end))
 
 
 class PlayEstimator:
@@ -77,6 +78,8 @@ class PlayEstimator:
         self.solution, self.scales, self.generator = solution, scales, generator
         self.longest = recipe.longest_deviation
         self.paths, self.steps = 1 + is_noisy(equation, t, x), recipe.play_steps
+        if self.paths == 1 and equation.objective.has_running_cost:  # such a value can be precise
+            self.steps = max(self.steps, min(int(FINE * scales.rate * scales.span), 8 * self.steps))
         self.deviants = [None, *free_players(equation, t, x, generator) * tries]
         once = Work.of(lambda: play(solution, torch.stack([t, t]), x, generator), len(t))
         self.work = Work(once.fixed, once.per_row * len(self.deviants))  # of one step
@@ -93,7 +96,7 @@ class PlayEstimator:
         other = torch.empty_like(x).normal_(generator=self.generator) * p.abs().mean(0)
         a, b = solution.greedy_actions(t, x, other)
         share = torch.empty_like(t).uniform_(generator=self.generator)
-        until = t + (equation.T - t) * self.longest * share**2
+        until = t + (equation.T - t).clamp_max(self.scales.span) * self.longest * share**2
         a_until, b_until = (until * by.repeat_interleave(n) for by in (by_control, by_disturbance))
 
         def deviate(now: Tensor, _: Tensor, own: Decision) -> Decision:
@@ -134,21 +137,24 @@ def free_players(
 
 
 def is_coupled(equation: Equation, t: Tensor, x: Tensor, generator: torch.Generator) -> bool:
-    """Whether what one player's action does to f or c depends on the other's, at these points."""
+    """Whether one player's effect on f, c or σσᵀ depends on the other's action, at these points."""
     if len(players(equation)) < 2:
         return False
     (a, b), (other_a, other_b) = (equation.random_actions(len(t), generator) for _ in range(2))
     pairs = (a, b), (other_a, other_b), (a, other_b), (other_a, b)
-    terms = torch.stack(
-        [
-            torch.column_stack([equation.drift(t, x, *pair), equation.running_cost(t, x, *pair)])
-            for pair in pairs
-        ]
-    )
+
+    def effects(a: Tensor, b: Tensor) -> Tensor:
+        parts = [equation.drift(t, x, a, b), equation.running_cost(t, x, a, b)]
+        if equation.controls_noise:
+            sigma = equation.sigma(t, x, a, b)
+            parts.append((sigma @ sigma.mT).flatten(1))
+        return torch.column_stack(parts)
+
+    terms = torch.stack([effects(*pair) for pair in pairs])
     mixed = terms[:2].sum(0) - terms[2:].sum(0)
     return bool((mixed.abs().sum(0) > 1e-4 * terms.abs().sum((0, 1))).any())
 
 
 def is_noisy(equation: Equation, t: Tensor, x: Tensor) -> bool:
     """Whether the game has noise at any of these points."""
-    return bool(equation.sigma(t, x).any())
+    return equation.controls_noise or bool(equation.sigma(t, x).any())

@@ -25,6 +25,7 @@ def refine(
         raise InputError("`refine=True` is for a network; to refine a grid, raise `grid.nodes`")
     if len(t) > MOST_POINTS:
         raise InputError(f"`refine=True` takes at most {MOST_POINTS:,} points, not {len(t):,}")
+    t = torch.zeros_like(t) if solution.equation.endless else t
     generator = torch.Generator(solution.equation.device).manual_seed(seed)
     scales, seconds = TimeScales.of(solution, generator, recipe), recipe.refine_seconds
     typical, few = visited(solution, TYPICAL, scales, generator), min(len(t), POINTS)

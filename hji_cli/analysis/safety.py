@@ -59,7 +59,7 @@ class Safety:
 
     @classmethod
     def from_summary(cls, summary: dict[str, Any]) -> "Safety":
-        absent = {"margin": math.inf, "false_rate": math.nan, "growth": math.nan}
+        absent: dict[str, Any] = {"margin": math.inf, "false_rate": math.nan, "growth": math.nan}
         return cls(**{k: absent[k] if v is None else v for k, v in summary.items()})
 
     def lines(self) -> list[str]:
@@ -216,13 +216,20 @@ def _growth(
 ) -> tuple[float, bool]:
     """`Safety.growth`, which is NaN if the game changes with time, and `Safety.settled`."""
     equation, few = solution.equation, x[:1024]
+    if equation.endless:
+        return 0.0, True
     actions, start = equation.random_actions(len(few), generator), few.new_zeros(len(few))
     later = torch.empty_like(start).uniform_(0, equation.T, generator=generator)
     now, then = (
-        [equation.drift(t, few, *actions), equation.sigma(t, few), *equation.bounds(t, few)]
+        [
+            equation.drift(t, few, *actions),
+            equation.sigma(t, few, *actions),
+            *equation.bounds(t, few),
+        ]
         for t in (start, later)
     )
-    if not all(a is None or a.allclose(b, equal_nan=True) for a, b in zip(now, then, strict=True)):
+    pairs = zip(now, then, strict=True)
+    if not all(a is None or b is None or a.allclose(b, equal_nan=True) for a, b in pairs):
         return math.nan, False
     leads = torch.stack([_leads(solution, x, share * equation.T) for share in (0, 0.25, 1)])
     levels = leads.new_tensor([0.0, margin])[:, None, None]  # the certified set's edge counts too

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.integral import ResidualIntegral
+from hji_cli.analysis.payoff import RunningPayoff
 from hji_cli.analysis.play import PlayEstimator, is_noisy
 from hji_cli.analysis.time_scales import TYPICAL, TimeScales
 from hji_cli.paths import brownian, even_times, rollout
@@ -95,14 +96,17 @@ def visited(
 ) -> tuple[Tensor, Tensor]:
     """At most n fresh points t (n,) and x (n, d) on closed-loop paths from the domain."""
     equation, steps = solution.equation, scales.steps(16)
-    x = equation.sample(max(16, n // 4), generator)
-    t = x.new_empty(len(x)).uniform_(0, equation.T / 16, generator=generator)
-    times, noise = even_times(t, equation.T, steps), brownian(equation, generator)
-    path = rollout(equation, solution.decide, times, x, noise)
-    nodes = [(step.t, step.x) for step in path if step.index % (steps // 16) == 0]
+    t = equation.domain.centre.new_empty(max(16, n // (1 if equation.objective.has_exit else 4)))
+    t.uniform_(0, scales.span / 16, generator=generator)
+    x, times = equation.sample_in_play(t, generator), even_times(t, scales.span, steps)
+    payoff, nodes = RunningPayoff(t), []
+    for step in rollout(equation, solution.decide, times, x, brownian(equation, generator)):
+        if step.index % (steps // 16) == 0:
+            playing = payoff.weight > 0
+            nodes.append((step.t[playing], step.x[playing]))
+        payoff.advance(step, torch.zeros_like(t))
     t, x = map(torch.cat, zip(*nodes, strict=True))
-    order = torch.randperm(len(t), generator=generator, device=t.device)
-    order = order[x[order].abs().amax(1) < 1e15][:n]
+    order = torch.randperm(len(t), generator=generator, device=t.device)[:n]
     return t[order], x[order]
 
 

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from hji_cli.analysis.payoff import RunningPayoff
+from hji_cli.analysis.payoff import RunningPayoff, final_payoff
 from hji_cli.errors import InputError
 from hji_cli.paths import brownian, even_times, rollout
 from hji_cli.solvers.solution import Decision, Solution
@@ -22,9 +22,10 @@ class Paths:
     x: Tensor  # (steps + 1, n, d)
     a: Tensor  # (steps + 1, n, m)
     b: Tensor  # (steps + 1, n, k)
-    cost: Tensor  # (n,): ∫ c dt + g, or a tube's payoff along the path
+    cost: Tensor  # (n,): ∫ c dt + g, or a tube's payoff along the path; NaN if it blew up
     left: Tensor  # (n,): whether the path was ever outside the covered region
     failed: Tensor | None = None  # (n,): in a tube, whether the control lost
+    exit_time: Tensor | None = None  # (n,): with an exit set; inf where play did not stop
 
 
 @torch.no_grad()
@@ -38,14 +39,17 @@ def simulate(
 ) -> Paths:
     """Run from the states x0 (n, d) at the times t0 (n,) to T, with the game's own noise.
 
-    The disturbance is the solution's, drawn afresh from its set at every step, or zero.
+    The disturbance is the solution's, drawn afresh from its set at every step, or zero. A path
+    stays where it exits. With no end, paths last the equation's T, and their cost counts the rest.
     """
     if disturbance not in get_args(Disturbance):
         raise InputError(f"disturbance must be worst, random or none, not {disturbance!r}")
     equation = solution.equation
     x = equation.project(x0)
     start = torch.as_tensor(t0, dtype=x.dtype, device=x.device).expand(len(x))
-    times, payoff, nodes = even_times(start, equation.T, steps), RunningPayoff(start), []
+    delay = start * equation.endless
+    times = delay + even_times(start - delay, equation.T, steps)
+    payoff, nodes, exit_time = RunningPayoff(start), [], torch.full_like(start, torch.inf)
 
     def policy(t: Tensor, x: Tensor) -> Decision:
         decision = solution.decide(t, x)
@@ -55,14 +59,21 @@ def simulate(
             decision = decision._replace(b=torch.zeros_like(decision.b))
         nodes.append((x, decision.a, decision.b))
         payoff.watch(solution.covers(t, x))
-        payoff.bound(*equation.bounds(t, x))
         return decision
 
     for step in rollout(equation, policy, times, x, brownian(equation, generator)):
-        payoff.add(step.cost)
-        x = step.end
-    policy(times[-1], x)
+        if step.exit is None:
+            payoff.advance(step, step.cost)
+            continue
+        stops = torch.empty_like(start).uniform_(generator=generator) < step.exit.chance
+        step.exit = step.exit._replace(chance=stops.to(start.dtype))
+        stops &= exit_time.isinf()
+        payoff.advance(step, step.cost)
+        exit_time = (step.t + step.exit.after).where(stops, exit_time)
+        step.end = step.exit.x.where(stops[:, None], step.end)
+    policy(times[-1], step.end)
     states, a, b = (torch.stack(column) for column in zip(*nodes, strict=True))
-    cost = payoff.settle(equation.terminal(x))[0]
+    cost = payoff.settle(final_payoff(solution, times[-1], step.end))[0]
     failed = ~equation.objective.wins(cost) if equation.is_tube else None
-    return Paths(times, states, a, b, cost, payoff.left, failed)
+    exits = exit_time if equation.objective.has_exit else None
+    return Paths(times, states, a, b, cost, payoff.left, failed, exits)

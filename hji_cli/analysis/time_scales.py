@@ -8,6 +8,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from hji_cli.analysis.payoff import RunningPayoff
 from hji_cli.paths import brownian, even_times, rollout
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Solution
@@ -24,6 +25,7 @@ class TimeScales:
     """A rate is the spectral radius of the drift's Jacobian, at a typical point."""
 
     horizon: float
+    span: float  # the time within which nearly all of a payoff is earned, at most the horizon
     own_rate: float  # with the actions held
     rate: float  # under feedback, if that is larger
     final_rate: float  # the same, at T
@@ -36,8 +38,8 @@ class TimeScales:
         cls, solution: Solution, generator: torch.Generator, recipe: AnalysisRecipe
     ) -> "TimeScales":
         equation = solution.equation
-        x = equation.sample(TYPICAL // 2, generator)
-        t = x.new_empty(len(x)).uniform_(0, equation.T, generator=generator)
+        t = equation.domain.centre.new_empty(TYPICAL // 2)
+        x = equation.sample_in_play(t.uniform_(0, equation.T, generator=generator), generator)
         a, b = solution.actions(t, x)
 
         def feedback(t: Tensor, x: Tensor) -> Tensor:
@@ -52,19 +54,22 @@ class TimeScales:
         steps = min(max(16, math.ceil(closed * equation.T)), recipe.most_steps)
         times = even_times(torch.zeros_like(t), equation.T, steps)
         path = rollout(equation, solution.decide, times, x, brownian(equation, generator))
-        *_, last = islice(path, 8)
-        gathered = rate(feedback, last.t, last.end.where(last.end.isfinite(), x))
-        final = rate(feedback, torch.full_like(t, equation.T), x)
+        payoff = RunningPayoff(t)
+        for step in islice(path, 8):
+            payoff.advance(step, torch.zeros_like(t))
+        closed = max(closed, rate(feedback, step.t, step.end))
+        final = 0.0 if equation.endless else rate(feedback, torch.full_like(t, equation.T), x)
         events = {
             (each.t, each.width * equation.T if each.width < math.inf else 0.0): None
             for each in equation.irregularities
             if each.variable == "t" and each.kind != "kink"
         }
-        return cls(equation.T, own, max(closed, gathered), final, recipe.most_steps, tuple(events))
+        span = _span(solution, x, max(steps, 256), generator)
+        return cls(equation.T, span, own, closed, final, recipe.most_steps, tuple(events))
 
     def steps(self, wanted: int, start: float = 0.0) -> int:
         """`wanted`, or as many more as keep explicit steps stable from `start` on."""
-        needed = math.ceil(self.rate * (self.horizon - start))
+        needed = math.ceil(self.rate * min(self.span, self.horizon - start))
         return max(1, wanted, min(needed, self.most_steps))
 
     def times(self, start: Tensor, steps: int, graded: bool = False) -> Tensor:
@@ -86,7 +91,12 @@ class TimeScales:
             extra.add(end - left)
             left *= RATIO
         extra = {time for time in extra if start.min() < time < end}
-        nodes = [start.lerp(torch.full_like(start, end), share)]
+        knee = (start + self.span).clamp_max(end)
+        nodes = [start.lerp(knee, share)]
+        if (rest := end - knee.min().item()) > 1e-6 * end:
+            # What little weight is left takes longer steps.
+            count = min(max(steps // 4, math.ceil(self.rate * rest), 1), self.most_steps)
+            nodes.append(even_times(knee, end, count)[1:])
         nodes += [start.clamp_min(time)[None] for time in extra]
         return torch.cat(nodes).sort(0).values
 
@@ -100,6 +110,19 @@ class TimeScales:
             times += [when + side * max(2 * width, end / 200) for side in (-1, 1)]
         distinct = {round(time / end, 2 + (time > 0.9 * end) * 4): time for time in times[::-1]}
         return sorted(float(f"{time:.7g}") for time in distinct.values() if 0 < time < end)
+
+
+def _span(solution: Solution, x: Tensor, steps: int, generator: torch.Generator) -> float:
+    """When the discount and the exits have left 3% of the weight of paths from x."""
+    equation, t = solution.equation, x.new_zeros(len(x))
+    if not equation.objective.has_exit:
+        return min(equation.T, 3.5 / (equation.discount or 1e-300))
+    payoff, times = RunningPayoff(t), even_times(t, equation.T, steps)
+    for step in rollout(equation, solution.decide, times, x, brownian(equation, generator)):
+        payoff.advance(step, t)
+        if payoff.weight.mean() < 0.03:
+            break
+    return equation.T * ((step.index + 1) / steps)
 
 
 def _rate(

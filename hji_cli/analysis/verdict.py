@@ -45,6 +45,7 @@ class Assessment:
     starts: int = 0  # from which the error at t = 0 was measured
     plans: int = 0  # open-loop plans that were tried against the policy
     unresolved: tuple[str, ...] = ()  # parts of the model that the estimate cannot vouch for
+    unbounded: str = ""  # with no end: from where the cost grows for ever, in words
     cause: str = ""  # what is to blame if the error is large, and what to do about it
     safety: Safety | None = None  # of a tube
 
@@ -82,6 +83,8 @@ class Assessment:
         return Finding(verdict, f"{symptom}: {self._more}{otherwise}.")
 
     def _of_paths(self) -> Iterator[Finding]:
+        if self.unbounded:
+            yield Finding("bad", f"{self.unbounded}. If the value is finite there, {self._more}.")
         if self.lost > 0.01:
             explosive = ". If the game's own drift can explode, saturate it or shorten the horizon"
             yield self._explained("bad", f"{self.lost:.0%} of the paths blow up", explosive)

@@ -80,13 +80,18 @@ class Solution(ABC):
         """The equation's residual of `forward`, (n,): exact, or from `probes` random directions."""
         raise NotImplementedError
 
+    def hessian(self, t: Tensor, x: Tensor) -> Tensor:
+        """D²ṽ, (n, d, d). It is asked for only if the actions set the noise."""
+        raise NotImplementedError
+
     def decide(self, t: Tensor, x: Tensor) -> Decision:
         v, p = self.value_and_gradient(t, x)
         return Decision(v, p, *self.greedy_actions(t, x, p))
 
     def greedy_actions(self, t: Tensor, x: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
         """The actions that would be optimal if ṽ's gradient were p (n, d)."""
-        return self.equation.policy(t, x, p)
+        hessian = self.hessian(t, x) if self.equation.controls_noise else None
+        return self.equation.policy(t, x, p, hessian)
 
     def actions(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The greedy control (n, m) and disturbance (n, k)."""
