@@ -11,7 +11,15 @@ from hji_cli.analysis.integral import MOST_COLUMNS, noise_columns
 from hji_cli.analysis.plans import Gains, PlanSearch
 from hji_cli.analysis.play import PlayEstimator, free_players
 from hji_cli.analysis.safety import CONFIDENCE, certify
-from hji_cli.analysis.samples import Error, ErrorSamples, Estimator, choose_estimator, visited
+from hji_cli.analysis.samples import (
+    Error,
+    ErrorSamples,
+    Estimator,
+    bounded_residual,
+    choose_estimator,
+    patchy_starts,
+    visited,
+)
 from hji_cli.analysis.time_scales import TYPICAL, TimeScales
 from hji_cli.analysis.verdict import Assessment
 from hji_cli.analysis.work import Work
@@ -106,8 +114,8 @@ class _Assessor:
             {0.0: self.zero.error},
             self.recipe,
             starts=len(self.zero.x),
-            left=self.zero.left.double().mean().item(),
-            lost=self.zero.samples.isnan().double().mean().item(),
+            left=self.zero.mean(self.zero.left).item(),
+            lost=self.zero.mean(self.zero.samples.isnan()).item(),
         )
 
     def _play_overrules(self) -> bool:
@@ -171,10 +179,7 @@ class _Assessor:
         return replace(found, largest=largest, worst=self._named(suspects[sizes.argmax()]))
 
     def _residual_sizes(self) -> tuple[dict[str, float], float]:
-        """Quantiles of |R|, and its mean outside the trained region over its mean inside.
-
-        In a tube, the gap to a bound counts as a residual once it is divided by the horizon.
-        """
+        """Quantiles of |R|, and its mean outside the trained region over its mean inside."""
         solution, (t, x), few = self.solution, self.typical, self.recipe.probes
         if not solution.has_residual:
             return {}, 1.0
@@ -184,20 +189,17 @@ class _Assessor:
         seconds = RESIDUAL * self.recipe.estimate_seconds
         n = max(16, int(seconds / (probed.per_row * max(1, probes / few))))
         t, x = self.t[:n], self.x[:n]
-        residual, value = solution.residual(t, x, probes, self.generator), solution.value(t, x)
-        lower, upper = self.equation.bounds(t, x) if self.equation.is_tube else (None, None)
-        if upper is not None:
-            residual = residual.minimum((upper - value) / self.equation.T)
-        if lower is not None:
-            residual = residual.maximum((lower - value) / self.equation.T)
-        size, inside = residual.abs(), solution.covers(t, x)
+        size = bounded_residual(solution, t, x, probes, self.generator).abs()
+        inside = solution.covers(t, x)
         quantiles = size.nanquantile(size.new_tensor(list(QUANTILES.values())))
         ratio = size[~inside].nanmean() / size[inside].nanmean()
         return dict(zip(QUANTILES, quantiles.tolist(), strict=True)), ratio.item()
 
     def _measure(self, estimator: Estimator, share: float, time: float = 0.0) -> ErrorSamples:
         steps, n = self._sizes(estimator, share, time)
-        return ErrorSamples.take(estimator, *self._starts(n, time), estimator.paths, steps)
+        t = self.t.new_full((n,), time)
+        x, weights = patchy_starts(self.solution, t, self.recipe.probes, self.generator)
+        return ErrorSamples.take(estimator, t, x, estimator.paths, steps, weights)
 
     def _sizes(self, estimator: Estimator, share: float, time: float = 0.0) -> tuple[int, int]:
         """Steps and starts for a share of the work. Errors are patchy, so starts come first."""

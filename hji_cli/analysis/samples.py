@@ -16,6 +16,7 @@ from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Solution
 
 Estimator = ResidualIntegral | PlayEstimator
+CANDIDATES = 12  # states at which the residual is taken, for each start
 
 
 class Error(NamedTuple):
@@ -47,10 +48,17 @@ class ErrorSamples:
     value: Tensor  # ṽ, (n,)
     samples: Tensor  # independent ones of v − ṽ, (paths, n), in float64; NaN where a path blew up
     left: Tensor  # whether each path left the covered region, (paths, n)
+    weights: Tensor | float = 1.0  # of the starts, (n,), which make their mean one over the domain
 
     @classmethod
     def take(
-        cls, estimator: Estimator, t: Tensor, x: Tensor, paths: int, steps: int
+        cls,
+        estimator: Estimator,
+        t: Tensor,
+        x: Tensor,
+        paths: int,
+        steps: int,
+        weights: Tensor | float = 1.0,
     ) -> "ErrorSamples":
         size = max(256, (2**20 if x.is_cuda else 2**16) // x.shape[1])
         starts = torch.arange(len(t), device=t.device).repeat(paths)
@@ -58,7 +66,7 @@ class ErrorSamples:
         results = [estimator(t[part], x[part], steps) for part in parts]
         samples, left = (torch.cat(c).view(paths, -1) for c in zip(*results, strict=True))
         samples = samples.double().nan_to_num(torch.nan, torch.nan, torch.nan)
-        return cls(x, estimator.solution.value(t, x), samples, left | samples.isnan())
+        return cls(x, estimator.solution.value(t, x), samples, left | samples.isnan(), weights)
 
     @property
     def errors(self) -> Tensor:
@@ -75,19 +83,24 @@ class ErrorSamples:
     @property
     def uncertainty(self) -> Tensor:
         """The standard error of the squares' mean."""
-        return self.squares.std() / math.sqrt(len(self.x))
+        return (self.weights * self.squares).std() / math.sqrt(len(self.x))
 
     @property
     def mean_square(self) -> Tensor:
         """Of the error; never less than the noise can resolve."""
-        return self.squares.mean().maximum(self.uncertainty)
+        return self.mean(self.squares).maximum(self.uncertainty)
 
     @property
     def error(self) -> Error:
         """Beside the corrected value, which is the nearer to v, and the spread of ṽ."""
         corrected = self.value + self.samples.nan_to_num(0.0).mean(0)
-        size = corrected.square().mean().sqrt().item()
-        return Error.of(self.mean_square.sqrt().item(), self.value)._replace(size=size)
+        deviation = self.value.double() - self.mean(self.value)
+        size, spread = (self.mean(each.square()).sqrt().item() for each in (corrected, deviation))
+        return Error(Error.of(self.mean_square.sqrt().item(), self.value).rms, size, spread)
+
+    def mean(self, figures: Tensor) -> Tensor:
+        """Over the domain, of figures (n,) or (paths, n)."""
+        return (self.weights * figures.double()).mean()
 
 
 @torch.no_grad()
@@ -108,6 +121,36 @@ def visited(
     t, x = map(torch.cat, zip(*nodes, strict=True))
     order = torch.randperm(len(t), generator=generator, device=t.device)[:n]
     return t[order], x[order]
+
+
+def bounded_residual(
+    solution: Solution, t: Tensor, x: Tensor, probes: int, generator: torch.Generator
+) -> Tensor:
+    """R, (n,). In a tube, the gap to a bound counts as a residual once it is divided by T."""
+    equation, residual = solution.equation, solution.residual(t, x, probes, generator)
+    if not equation.is_tube:
+        return residual
+    value = solution.value(t, x)
+    return (equation.bounds(t, x).clip(value + equation.T * residual) - value) / equation.T
+
+
+def patchy_starts(
+    solution: Solution, t: Tensor, probes: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor | float]:
+    """A state for each time (n,), and its weight: importance sampling by the residual there.
+
+    Much of an error often lies in a small part of the domain. Half of the starts stay uniform.
+    """
+    if not solution.has_residual:
+        return solution.equation.sample_in_play(t, generator), 1.0
+    times = t.repeat(CANDIDATES)
+    x = solution.equation.sample_in_play(times, generator)
+    squares = bounded_residual(solution, times, x, probes, generator).double().square()
+    squares = squares.nan_to_num(0.0, 0.0)
+    density = 1 + (squares / squares.mean()).nan_to_num(0.0)
+    chosen = density.multinomial(len(t), replacement=True, generator=generator)
+    weights = 1 / density[chosen]
+    return x[chosen], weights / weights.mean()
 
 
 def choose_estimator(
