@@ -7,19 +7,21 @@ import pytest
 import torch
 from grid_games import Cheap, Corridor, Outward, Torus, Tug
 
-from hji_cli import Box, GridAxis, InputError
+from hji_cli import GridAxis, InputError
 from hji_cli.errors import DivergedError
 from hji_cli.games.air3d import Air3D
 from hji_cli.games.lq import LQ
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.equation import Equation
+from hji_cli.recipe.grid import GridRecipe
 from hji_cli.report.grid_convergence import plot_grid_convergence
 from hji_cli.solvers.grid import GridSolution, check_grid, solve_grid
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.frame import choose_frame
-from hji_cli.solvers.grid.mesh import Margin, Mesh, build_mesh
+from hji_cli.solvers.grid.mesh import Mesh
 from hji_cli.solvers.grid.scheme import Scheme
+from hji_cli.solvers.grid.spacing import Margin, Spacing
 from hji_cli.solvers.grid.spline import Spline
 from hji_cli.solvers.grid.symmetry import find_mirrors
 from hji_cli.solvers.settings import GridSettings
@@ -129,7 +131,10 @@ def test_the_spline_and_its_gradient_are_exact_for_cubics():
         return (a**3 - a) * (b**2 + 1) * (c**3 + c**2) + b**3
 
     x = (2 * torch.rand(50, 3, dtype=torch.float64) - 1).requires_grad_()
-    value, gradient = Spline(nodes, cubic(*torch.meshgrid(nodes, indexing="ij")))(x.detach())
+    spline = Spline(nodes, cubic(*torch.meshgrid(nodes, indexing="ij")))
+    jet = spline(x.detach(), [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (2, 0, 1)])
+    value, gradient, (a, b, c) = jet[0], jet[1:4].T, x.detach().T
+    torch.testing.assert_close(jet[4], 6 * a * (b**2 + 1) * (3 * c**2 + 2 * c))
     torch.testing.assert_close(value, cubic(*x.T))
     torch.testing.assert_close(gradient, torch.autograd.grad(cubic(*x.T).sum(), x)[0])
 
@@ -173,12 +178,13 @@ def test_a_mirrored_grid_holds_the_same_rates_as_the_whole(game):
     frame, axes = choose_frame(equation)
     ones = frame.matrix.new_ones(2, 3)
     mirrors = find_mirrors(equation, frame, axes, 2 * ones[0])
-    half = build_mesh(replace(frame, mirrors=mirrors), axes, Margin(ones, ones), 16)
+    spacing = Spacing(equation, GridRecipe())
+    half = spacing.mesh(replace(frame, mirrors=mirrors), Margin(ones, ones), 16)
     halved = [mirror[0] for mirror in mirrors]
     nodes = [torch.cat([-y.flip(0), y]) if i in halved else y for i, y in enumerate(half.nodes)]
     fields = []
     for mesh in (half, Mesh(frame, nodes)):
-        scheme = Scheme(equation, mesh, [False] * 3)
+        scheme = Scheme(equation, mesh, [False] * 3, GridRecipe())
         v = scheme.terminal + 0.1 * scheme.rate(0.0, scheme.terminal)
         fields.append(
             Field(mesh, torch.arange(4).double(), scheme.rate(0.0, v).expand(4, -1, -1, -1))
@@ -211,8 +217,8 @@ def test_the_first_iterate_is_the_cost_of_the_policies_that_are_greedy_for_g():
 
 
 def test_too_many_states_or_nodes_are_refused_at_once():
-    with pytest.raises(InputError, match="up to 3 states and this one has 5"):
-        check_grid(Equation(PubSub(N=2)), GridSettings())
+    with pytest.raises(InputError, match="up to 5 states and this one has 7"):
+        check_grid(Equation(PubSub(N=3)), GridSettings())
     with pytest.raises(InputError, match=r"GB.*grid\.nodes"):
         check_grid(Equation(Air3D()), GridSettings(nodes=4096, snapshots=1024))
 
@@ -246,7 +252,5 @@ def test_a_game_that_is_undefined_in_the_margin_is_told_where():
 
 
 def test_a_game_too_stiff_to_march_is_refused():
-    game = Outward(length=1e5)
-    game.domain = Box([-1.0], [1.0])
     with pytest.raises(InputError, match="time steps"):
-        solve(game)
+        solve(Outward(rate=-1e7))

@@ -59,7 +59,7 @@ def config(capsys):
         ("train.extend=1", "resume="),
         ("resume=missing", "not a run directory"),
         ("hydra.run.dir=", "hydra.run.dir is empty"),
-        ("problem=lq method=grid", "states"),
+        ("problem=lq problem.d=6 method=grid", "states"),
         ("pubsub", "not key=value"),
         ("--fast", "--fast"),
         ("hydra/launcher=joblib", "add -m"),

@@ -1,4 +1,4 @@
-"""The equation solved by high-order finite differences, for games of up to three states."""
+"""The equation solved by high-order finite differences, for games of up to five states."""
 
 from hji_cli.solvers.grid.limits import check_grid
 from hji_cli.solvers.grid.solution import GridSolution

@@ -23,6 +23,14 @@ class Frame:
     periodic: list[int]
     mirrors: list[list[int]]
 
+    @property
+    def halved(self) -> list[int]:
+        return [mirror[0] for mirror in self.mirrors]
+
+    @property
+    def flipped(self) -> list[int]:
+        return [axis for mirror in self.mirrors for axis in mirror]
+
     def coordinates(self, x: Tensor) -> Tensor:
         """States (n, d) -> y (n, d), with angles brought into [−1, 1)."""
         y = (x.to(self.centre) - self.centre) @ self.matrix.T
@@ -39,6 +47,12 @@ class Frame:
         for mirror in self.mirrors:
             signs[:, mirror] *= torch.where(y[:, mirror[:1]] < 0, -1, 1)
         return signs
+
+    def covariance(self, sigma: Tensor) -> Tensor:
+        """σσᵀ in y: (d, d), or (n, d, d) if σ varies."""
+        matrix = self.matrix.to(sigma)
+        root = matrix * sigma if sigma.ndim == 0 else matrix @ sigma
+        return root @ root.mT
 
 
 def choose_frame(equation: Equation) -> tuple[Frame, list[GridAxis]]:

@@ -5,81 +5,90 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hji_cli.paths import brownian, even_times, rollout
-from hji_cli.problem.equation import Equation
-from hji_cli.solvers.grid.field import Field
-from hji_cli.solvers.grid.mesh import Margin
-from hji_cli.solvers.grid.scheme import covariance
-from hji_cli.solvers.solution import Decision
+from hji_cli.paths import brownian, rollout
+from hji_cli.recipe.grid import GridRecipe
+from hji_cli.solvers.grid.frame import Frame
+from hji_cli.solvers.grid.solution import GridSolution
 
-PATHS = 2048
-THINNEST = 0.25  # margin, where no path leaves: room for the stencils
-WEAKEST_NOISE = 5e-4  # ½σ² over the speed, in y, below which kinks stay sharper than any mesh
+REACH_TIMES = 32  # intervals between the times at which the covered box is kept
 
 
 @dataclass
 class Excursions:
     """What the paths did. Rows of two are the lower and the upper side."""
 
-    reach: Tensor  # (steps + 1, 2, d): the box of states visited by each time
-    excursion: Tensor  # (2, d): the farthest beyond the domain, in y
+    reach: Tensor  # (REACH_TIMES + 1, 2, d): the box of states visited by each time
+    farthest: Tensor  # (2, d): beyond the domain, in y
+    nearly_all: Tensor  # (2, d): the same, but for one path in a hundred
     usual: Tensor  # (2, d): the same for a usual path of those that leave
     sharp: list[bool]  # for `Scheme`
-
-    def fits(self, margin: Margin) -> bool:
-        """Whether every path kept clear of the margin's edge."""
-        return bool((margin.width >= self.excursion + THINNEST / 2).all())
-
-    def margin(self, room: float) -> Margin:
-        """A margin of `room` times the farthest excursion, and a little more."""
-        return Margin(room * self.excursion + THINNEST, (0.8 * self.usual).clamp(min=0.2))
+    noisy: list[bool]  # for `Spacing`
 
 
-def survey_paths(equation: Equation, field: Field, march_steps: int) -> Excursions:
-    """Paths under the field's greedy policies, from all over the domain and its faces."""
-    frame, domain = field.mesh.frame, equation.domain
-    steps = min(max(march_steps // 2, 32), 96)
+def beyond_domain(frame: Frame, paths: Tensor) -> Tensor:
+    """How far paths (steps, n, d) go beyond each side of the domain, in y: (2, n, d)."""
+    y = frame.coordinates(paths.flatten(0, 1)).view_as(paths)
+    return (torch.stack([-y.amin(0), y.amax(0)]) - 1).clamp(min=0)
+
+
+def starts(solution: GridSolution, n: int, generator: torch.Generator) -> Tensor:
+    """States from all over the domain, and many on its faces."""
+    domain = solution.equation.domain
+    x = 1.5 * domain.sample(n, generator) - 0.5 * domain.centre
+    return x.clamp(domain.lower, domain.upper)
+
+
+def follow_policies(solution: GridSolution, times: Tensor, recipe: GridRecipe) -> Excursions:
+    """Paths under the solution's greedy policies, through `times` (steps + 1,)."""
+    equation, field, frame = solution.equation, solution.field, solution.field.mesh.frame
     generator = torch.Generator(equation.device).manual_seed(0)
-    x = domain.sample(PATHS, generator)
-    x = (1.5 * x - 0.5 * domain.centre).clamp(domain.lower, domain.upper)
+    x = starts(solution, recipe.paths // 3 ** max(equation.d - 3, 0), generator)
     # A quarter start later: the domain is covered at every time.
-    start = (torch.arange(PATHS, device=x.device) * 4 / PATHS - 3) * steps
+    start = (torch.arange(len(x), device=x.device) * 4 / len(x) - 3) * equation.T
     # Paths that explode are stopped well beyond the mesh, which then grows.
     farthest = 4 * torch.stack([y.abs().max() for y in field.mesh.nodes])
     slack = 1e-3 * field.values[-1].std()
     moving = torch.ones_like(start, dtype=torch.bool)
+    first: Tensor | None = None
     visited, speeds, noises = [x], [], []
-
-    def policy(t: Tensor, x: Tensor) -> Decision:
-        v, p = field(t, x)
-        return Decision(v, p, *equation.policy(t, x, p))
-
-    times = even_times(torch.zeros_like(x[:, 0]), equation.T, steps)
-    for step in rollout(equation, policy, times, x, brownian(equation, generator)):
-        t, x, value, ahead = step.t, step.x, step.choice.v, step.end
-        f = equation.drift(t, x, step.choice.a, step.choice.b)
-        started = start <= step.index
-        lower, upper = equation.bounds(t, x)
-        for sign, bound in ((-1, lower), (1, upper)):  # a tube's path ends on its bounds
+    times = times.to(x)
+    noise = brownian(equation, generator)
+    for step in rollout(equation, solution.decide, times[:, None].expand(-1, len(x)), x, noise):
+        started, (v, _, a, b) = start <= step.t, step.choice
+        own = _own_noise(frame.covariance(equation.sigma(step.t, step.x, a, b).double()))
+        # A path ends on the value's bounds. Without noise, its value is the one it began with.
+        first = v.where(~started | (own > 1e-99).any(-1), v if first is None else first)
+        for sign, bound in zip((-1, 1), equation.bounds(step.t, step.x), strict=True):
             if bound is not None:
-                moving &= ~started | (sign * (bound - value) > slack)
-        moving &= (frame.coordinates(ahead).abs() < farthest).all(1)
-        step.end = x = torch.where((moving & started)[:, None], ahead, x)
-        visited.append(x)
-        speeds.append((f @ frame.matrix.to(f).T).abs().mean(0))
-        noises.append(_own_noise(covariance(equation.sigma(t, x).double(), frame.matrix)))
+                moving &= ~started | ((sign * (bound - v)).minimum(sign * (bound - first)) > slack)
+        end = step.end.clamp(*equation.support)
+        # A step that crosses a limit of the states was too long: go half of the way.
+        end = step.end.where(end == step.end, (end + step.x) / 2)
+        moving &= (frame.coordinates(end).abs() < farthest).all(1)
+        if equation.objective.has_exit:  # a long step may land deep in it, where nothing matters
+            moving &= ~started | (equation.objective.exit_level(step.t + step.dt, end) > 0)
+        step.end = end.where((moving & started)[:, None], step.x)
+        visited.append(step.end)
+        f = equation.drift(step.t, step.x, a, b)
+        speeds.append((f @ frame.matrix.to(f).T).abs().nan_to_num(0))
+        noises.append(own.expand_as(x))
     paths = torch.stack(visited)
-    y = frame.coordinates(paths.flatten(0, 1)).view_as(paths)
-    beyond = (torch.stack([-y.amin(0), y.amax(0)]) - 1).clamp(min=0)  # (2, paths, d)
+    beyond = beyond_domain(frame, paths)
     usual = beyond.sum(1) / (beyond > 1e-6).sum(1).clamp(min=1)
     reach = torch.stack([paths.amin(1).cummin(0)[0], paths.amax(1).cummax(0)[0]], 1)
-    sharp = torch.stack(noises).amin(0) <= WEAKEST_NOISE * torch.stack(speeds).mean(0) + 1e-99
-    return Excursions(reach, beyond.amax(1), usual, sharp.tolist())
+    kept = torch.searchsorted(times, torch.linspace(0, times[-1], REACH_TIMES + 1).to(times))
+    speed, own = torch.cat(speeds), torch.cat(noises)
+    is_weak = own <= recipe.weakest_noise * speed.mean(0) + 1e-99
+    noisy = (~is_weak).double().mean(0) > 0.02
+    sharp = ((is_weak & (speed > 0)).double().mean(0) > 0.02) | ~noisy
+    reach = reach[kept.clamp(max=len(times) - 1)]
+    return Excursions(
+        reach, beyond.amax(1), beyond.quantile(0.99, dim=1), usual, sharp.tolist(), noisy.tolist()
+    )
 
 
 def _own_noise(covariance: Tensor) -> Tensor:
-    """½σ² of each axis' noise that the other axes do not share, where it is weakest: (d,)."""
-    d = covariance.shape[-1]
+    """½σ² of each axis' noise that the other axes do not share: (d,) or (n, d)."""
+    covariance = covariance.nan_to_num(0)
     floor = torch.diag_embed(1e-9 * covariance.diagonal(dim1=-2, dim2=-1) + 1e-100)
-    own = 1 / (covariance + floor).inverse().diagonal(dim1=-2, dim2=-1)
-    return own.reshape(-1, d).quantile(0.02, dim=0) / 2
+    return 0.5 / (covariance + floor).inverse().diagonal(dim1=-2, dim2=-1)

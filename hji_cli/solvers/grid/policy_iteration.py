@@ -1,52 +1,45 @@
 """Algorithm 1: exact policy iteration, with each linear equation solved on the grid."""
 
-from collections.abc import Generator
-
 import torch
 from torch import Tensor
 
-from hji_cli.solvers.grid.march import march
 from hji_cli.solvers.grid.scheme import Scheme
 
 
-def iterate_policies(
-    scheme: Scheme, times: Tensor, iterations: int
-) -> Generator[float, None, tuple[Tensor, list[dict[str, float]]]]:
-    """The last iterate (times, *shape), and a row for each with its `error` and `value_change`.
+class PolicyIteration:
+    """All iterates as one stack (iterations + 1, *shape), whose last is the nonlinear solution v.
 
     vₙ solves the linear equation under the policies that are greedy for vₙ₋₁, with v₀ = g. It
-    needs vₙ₋₁ only at the same time, so all iterates march together and no policy is stored. The
-    nonlinear solution v marches with them. A row's figures are supₜ ‖vₙ − v‖₂ and
-    supₜ ‖vₙ − vₙ₋₁‖₂ over the domain, each relative to ‖v‖₂ at t = 0.
+    needs vₙ₋₁ only at the same time, so the iterates march together and no policy is stored.
     """
 
-    def rate(t: float, stack: Tensor, stiffness: list[Tensor] | None) -> Tensor:
-        guides = [scheme.terminal, *stack[:-2], None]
-        pairs = zip(stack, guides, strict=True)
-        return torch.stack([scheme.rate(t, v, guide, stiffness) for v, guide in pairs])
+    def __init__(self, scheme: Scheme, iterations: int):
+        self.scheme, self.weights = scheme, _domain_weights(scheme)
+        self.terminal = scheme.terminal.expand(iterations + 1, *scheme.terminal.shape)
+        self.errors = self.changes = self.weights.new_zeros(iterations)
+        self.size = self.weights.new_ones(1)
 
-    weights = _domain_weights(scheme)
+    def rate(self, t: float, stack: Tensor, loads: list[Tensor] | None) -> Tensor:
+        pairs = zip(stack, [self.scheme.terminal, *stack[:-2], None], strict=True)
+        return torch.stack([self.scheme.rate(t, v, loads, guide) for v, guide in pairs])
 
-    def norms(stack: Tensor) -> Tensor:
-        return (stack.square().flatten(1) @ weights).sqrt()
+    def record(self, stack: Tensor) -> None:
+        """Take note of the iterates at one time. The last to be recorded is t = 0."""
+        changes = stack[:-1].diff(dim=0, prepend=self.scheme.terminal[None])
+        self.errors = self.errors.maximum(self._norms(stack[:-1] - stack[-1]))
+        self.changes = self.changes.maximum(self._norms(changes))
+        self.size = self._norms(stack[-1:]).clamp(min=1e-30)
 
-    kept, errors, changes, sizes = [], [], [], []
-    first = scheme.terminal.expand(iterations + 1, *scheme.terminal.shape)
+    def history(self) -> list[dict[str, float]]:
+        """supₜ ‖vₙ − v‖₂ and supₜ ‖vₙ − vₙ₋₁‖₂ over the domain, relative to ‖v‖₂ at t = 0."""
+        rows = (torch.stack([self.errors, self.changes], 1) / self.size).tolist()
+        return [
+            {"iteration": n, "error": error, "value_change": change}
+            for n, (error, change) in enumerate(rows, 1)
+        ]
 
-    def keep(stack: Tensor) -> None:
-        kept.append(stack[-2].clone())
-        errors.append(norms(stack[:-1] - stack[-1]))
-        changes.append(norms(stack[:-1].diff(dim=0, prepend=scheme.terminal[None])))
-        sizes.append(norms(stack[-1:]))
-
-    yield from march(scheme, rate, first, times, keep)
-    size = sizes[-1].clamp(min=1e-30)
-    error, change = ((torch.stack(rows).amax(0) / size).tolist() for rows in (errors, changes))
-    history = [
-        {"iteration": n + 1, "error": error[n], "value_change": change[n]}
-        for n in range(iterations)
-    ]
-    return torch.stack(kept[::-1]), history
+    def _norms(self, stack: Tensor) -> Tensor:
+        return (stack.square().flatten(1) @ self.weights).sqrt()
 
 
 def _domain_weights(scheme: Scheme) -> Tensor:

@@ -1,9 +1,10 @@
 """The value on a grid, as a `Solution`."""
 
 import dataclasses
-from dataclasses import dataclass
+import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
@@ -11,15 +12,17 @@ from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.solution import Convergence, Solution
 
 
-@dataclass
+@dataclasses.dataclass
 class GridSolution(Solution):
+    """Its equation is in float64 where the value needs that, whatever the solver was given."""
+
     equation: Equation
     field: Field
-    reach: Tensor  # (steps + 1, 2, d): the covered box's corners at evenly spaced times
-    estimated_error: float  # relative L2 over the domain at t = 0
-    steps: int  # in time, on the finest mesh
-    history: list[dict[str, float]]  # of Algorithm 1, if it was asked for
-    convergence: Convergence = dataclasses.field()
+    reach: Tensor  # (times, 2, d): the covered box's corners at evenly spaced times
+    steps: int  # in time, on this mesh
+    estimated_error: float = math.inf  # relative L2 over the domain at t = 0
+    convergence: Convergence = Convergence({})  # noqa: RUF009 (it is frozen)
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)  # of Algorithm 1
 
     @property
     def description(self) -> str:
@@ -29,10 +32,18 @@ class GridSolution(Solution):
         return text if folds == 1 else f"{text}, 1/{folds} of the grid by symmetry"
 
     def value(self, t: Tensor, x: Tensor) -> Tensor:
-        return self.field(t, x)[0]
+        return self._stopped(t, x, self.field.value(t, x))
 
     def value_and_gradient(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.field(t, x)
+        v, p = self.field(t, x)
+        return self._stopped(t, x, v), p
+
+    def hessian(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.field.hessian(t, x)
+
+    def _stopped(self, t: Tensor, x: Tensor, v: Tensor) -> Tensor:
+        """The field runs on smoothly into an exit set, where the value is the exit cost."""
+        return self.equation.bounds(t, x).clip(v) if self.equation.objective.has_exit else v
 
     def covers(self, t: Tensor, x: Tensor) -> Tensor:
         box, x = self._box(t), self.equation.wrap(x)
@@ -41,7 +52,7 @@ class GridSolution(Solution):
         y *= frame.signs(y)
         covered = ((box[:, 0] <= x) & (x <= box[:, 1])).all(1)
         # In a rotated frame the box has corners beyond the mesh.
-        for i, nodes in enumerate(self.field.mesh.padded_nodes(1)):
+        for i, nodes in enumerate(self.field.mesh.padded_nodes(1, 1)):
             covered &= (nodes[0] <= y[:, i]) & (y[:, i] <= nodes[-1])
         return covered
 
@@ -58,17 +69,29 @@ class GridSolution(Solution):
         return {
             "field": self.field.state(),
             "reach": self.reach.cpu(),
-            "estimated_error": self.estimated_error,
             "steps": self.steps,
-            "history": self.history,
-            "errors": list(map(list, self.convergence.errors.items())),
+            "estimated_error": self.estimated_error,
+            "errors": [[t, error] for t, error in self.convergence.errors.items()],
             "unresolved": list(self.convergence.unresolved),
+            "history": self.history,
         }
 
     @classmethod
     def from_state(cls, equation: Equation, state: dict[str, Any]) -> "GridSolution":
-        field = Field.from_state(state["field"], equation.device, equation.dtype)
-        reach = state["reach"].to(equation.device, equation.dtype)
-        convergence = Convergence(dict(state["errors"]), tuple(state["unresolved"]))
-        error, steps, history = state["estimated_error"], state["steps"], state["history"]
-        return cls(equation, field, reach, error, steps, history, convergence)
+        if state["reach"].dtype == torch.float64:
+            equation = in_float64(equation)
+        return cls(
+            equation,
+            Field.from_state(state["field"], equation.device, equation.dtype),
+            state["reach"].to(equation.device, equation.dtype),
+            state["steps"],
+            state["estimated_error"],
+            Convergence(dict(state["errors"]), tuple(state["unresolved"])),
+            state["history"],
+        )
+
+
+def in_float64(equation: Equation) -> Equation:
+    if equation.dtype == torch.float64:
+        return equation
+    return Equation(equation.exact.game, equation.device, torch.float64, equation.recipe)

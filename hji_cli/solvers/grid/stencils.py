@@ -32,6 +32,7 @@ def central(v: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
 def weno(v: Tensor, dim: int, scale: float) -> tuple[Tensor, Tensor]:
     """The slope and the gap of fifth-order WENO, whose stencils avoid kinks.
 
+    Its weights go as one over the roughness, not its square, which smears kinks less.
     `scale` is a usual difference between neighbours; roughness far below it is ignored.
     """
     d1 = v.diff(dim=dim)
@@ -42,7 +43,7 @@ def weno(v: Tensor, dim: int, scale: float) -> tuple[Tensor, Tensor]:
     base = (high - low).square_().mul_(13 / 3).add_(1e-6)
 
     def smoothness(term: Tensor) -> Tensor:
-        return torch.addcmul(base, term, term).square_().reciprocal_()
+        return torch.addcmul(base, term, term).reciprocal_()
 
     ahead = smoothness(torch.add(low, high, alpha=-3))
     middle = smoothness(low + high).mul_(6)

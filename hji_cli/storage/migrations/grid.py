@@ -7,7 +7,7 @@ import torch
 
 def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """Format 1 kept a grid only once it had finished, with one relative error for t = 0."""
-    solution, settings = content.get("solution"), content["config"]["grid"]
+    solution = content.get("solution")
     if solution is None:
         return content
     field = solution["field"]
@@ -15,10 +15,9 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     size = float(field["values"][0][inside].double().square().mean().sqrt())
     solution |= {"errors": [[0.0, solution["estimated_error"] * size]], "unresolved": []}
     content["training"] = {
-        "effort": settings["effort"],
-        "tolerance": settings["tolerance"],
+        "factor": 1.0,
         "steps": solution["steps"],
-        "rounds": 1,
+        "schedules": 1,
         "finished": True,
     }
     return content

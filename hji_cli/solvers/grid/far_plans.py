@@ -1,0 +1,120 @@
+"""Look beyond the policy's own paths, for places that a player could reach and would want to.
+
+A policy can agree with its value and still never meet a reward that lies off the mesh. A plan is
+open-loop: an action for each half of the horizon. One that wins in error only widens the margin.
+"""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from hji_cli.paths import rollout
+from hji_cli.problem.sets import Product, Reals
+from hji_cli.recipe.grid import GridRecipe
+from hji_cli.solvers.grid.margin import beyond_domain, starts
+from hji_cli.solvers.grid.solution import GridSolution
+from hji_cli.solvers.solution import Decision
+
+ELITES, GENERATIONS, REPLIES = 32, 3, 32
+SMALLEST, LARGEST = 0.01, 10.0  # random actions, over the size of the set
+
+
+class FarPlans:
+    """Plans are played without noise, through `times`. They are z (n, 2, unit_dim).
+
+    `seen` (2, d) is how far beyond the domain the grid has already looked, in y.
+    """
+
+    def __init__(self, solution: GridSolution, times: Tensor, seen: Tensor, recipe: GridRecipe):
+        self.solution, self.times, self.seen, self.recipe = solution, times, seen, recipe
+        self.equation = equation = solution.equation
+        self.generator = torch.Generator(equation.device).manual_seed(0)
+        self.sets: dict[str, Product] = {}  # of the players who have a choice
+        given = equation.game.control, equation.game.disturbance
+        usual = equation.random_actions(256, self.generator)
+        for player, actions, sample in zip("ab", given, usual, strict=True):
+            factors = [copy.copy(factor) for factor in actions.factors]
+            sizes = sample.abs().mean(0).split([factor.dim for factor in factors])
+            for factor, size in zip(factors, sizes, strict=True):
+                factor.half_width = size if isinstance(factor, Reals) else factor.half_width
+            if actions.half_width.any():
+                self.sets[player] = Product(*factors)
+
+    def winning_paths(self) -> Tensor:
+        """Those (steps + 1, n, d) that beat the policy by going further. The best comes first."""
+        nothing = self.solution.reach.new_zeros(len(self.times), 0, self.equation.d)
+        return torch.cat([nothing, *(self._winners(player) for player in self.sets)], 1)
+
+    def _winners(self, player: str) -> Tensor:
+        """Random plans, then an evolution strategy, then a match against the policy itself."""
+        domain, other = self.equation.domain, next(iter(self.sets.keys() - {player}), None)
+        n = self.recipe.plans // (3 ** max(self.equation.d - 2, 0) if other else 1)
+        x, z = starts(self.solution, n, self.generator), self._random_plans(player, n)
+        worthwhile = self.recipe.plan_gain * self.solution.value(0 * x[:, 0], x).std()
+        # The other player's feedback is most of the cost, so it looks up only now and then.
+        glance = len(self.times) // (4 if other else 1)
+        for generation in range(GENERATIONS):
+            if generation:
+                x, z = (part.repeat_interleave(max(n // 4 // ELITES, 1), 0) for part in (x, z))
+                size = 0.3 * self._random(len(x), 1) ** 2
+                x = x + size * domain.half_width * self._random(*x.shape)
+                x = x.clamp(domain.lower, domain.upper)
+                z = z + size[..., None] * z.abs().amax((1, 2), True) * self._random(*z.shape)
+            gains, paths = self._gains(player, x, {player: z}, glance)
+            gains, best = gains.where(self._leaves(paths), -math.inf).topk(ELITES)
+            x, z = x[best], z[best]
+        if gains[0] <= worthwhile:
+            return paths[:, :0]
+        gains, paths = self._gains(player, x, {player: z}, 1)
+        gains = gains - self._gains(player, x, {}, 1)[0].relu()
+        if other:  # off the mesh its feedback is a guess, so it may reply with plans too
+            plans = {player: z.repeat(REPLIES, 1, 1)}
+            plans[other] = self._random_plans(other, REPLIES * ELITES)
+            replied = self._gains(player, x.repeat(REPLIES, 1), plans, len(self.times))[0]
+            gains = gains.minimum(replied.view(REPLIES, -1).amin(0))
+        gains, order = gains.where(self._leaves(paths), 0).sort(descending=True)
+        return paths[:, order[gains > worthwhile]]
+
+    def _gains(
+        self, player: str, x: Tensor, plans: dict[str, Tensor], glance: int
+    ) -> tuple[Tensor, Tensor]:
+        """What the player gains over the value (n,), and the paths.
+
+        Whoever has no plan follows the policy, which is asked every `glance` steps.
+        """
+        equation, decisions = self.equation, list[Decision]()
+        halves: list[dict[str, Tensor]] = [{}, {}]
+        for who, z in plans.items():
+            for half, part in zip(halves, z.unbind(1), strict=True):
+                half[who] = self.sets[who].embed(self.sets[who].project(part)).to(x)
+
+        def policy(t: Tensor, x: Tensor) -> Decision:
+            looks = len(decisions) % glance == 0
+            decisions.append(self.solution.decide(t, x) if looks else decisions[-1])
+            return decisions[-1]._replace(**halves[int(2 * t[0] >= equation.T)])
+
+        times = self.times.to(x)[:, None].expand(-1, len(x))
+        steps = list(rollout(equation, policy, times, x, None))
+        end = steps[-1].end
+        payoff = self.solution.value(times[-1], end) if equation.endless else equation.terminal(end)
+        for step in reversed(steps):
+            payoff = step.cost + payoff * torch.exp(-equation.discount * step.dt)
+            payoff = equation.bounds(step.t, step.x).clip(payoff)
+        gains = equation.objective.lead(payoff - decisions[0].v) * (1 if player == "a" else -1)
+        return gains.nan_to_num(*[-math.inf] * 3), torch.stack([x, *(step.end for step in steps)])
+
+    def _leaves(self, paths: Tensor) -> Tensor:
+        beyond = beyond_domain(self.solution.field.mesh.frame, paths)
+        return (beyond > self.seen[:, None]).any(0).any(1) & paths.isfinite().all(0).all(1)
+
+    def _random_plans(self, player: str, n: int) -> Tensor:
+        z = self.sets[player].sample_unit(2 * n, self.generator).view(n, 2, -1)
+        z[::2, 1] = z[::2, 0]  # half of the plans keep one action
+        sizes = SMALLEST * (LARGEST / SMALLEST) ** self._random(n, 1, 1).abs().sqrt()
+        return z.to(sizes) * sizes
+
+    def _random(self, *shape: int) -> Tensor:
+        like = self.equation.domain.centre
+        return like.new_empty(shape).uniform_(-1, 1, generator=self.generator)
