@@ -191,21 +191,3 @@ def even_times(start: Tensor, end: float, steps: int) -> Tensor:
     """From each of `start` (n,) to `end` in equal steps, (steps + 1, n)."""
     shares = torch.linspace(0, 1, steps + 1, dtype=start.dtype, device=start.device)
     return start.lerp(torch.full_like(start, end), shares[:, None])
-
-
-def euler_step(
-    equation: Equation,
-    t: Tensor,
-    x: Tensor,
-    f: Tensor,
-    dt: float | Tensor,
-    generator: torch.Generator | None,
-    added: Tensor | None = None,
-) -> Tensor:
-    """X(t + dt), (n, d), under the drift f, the game's noise and `added` noise in each state.
-
-    `dt` is a number or (n,).
-    """
-    dt = dt[:, None] if isinstance(dt, Tensor) else dt
-    increment = Noise.of(equation, t, x, added).increment(generator)
-    return equation.wrap(x + f * dt + increment * dt**0.5)

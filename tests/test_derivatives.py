@@ -10,10 +10,12 @@ from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.noise import Noise
+from hji_cli.recipe import Recipe
+from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.solvers.pinn.collocation import Pool
 from hji_cli.solvers.pinn.step import Step, residual_and_slopes
 from hji_cli.solvers.pinn.training import Training
-from hji_cli.solvers.settings import NetworkSettings, Settings
+from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
 
 SIGMA = [[0.3, 0.1, 0.0], [-0.2, 0.1, 0.4], [0.0, 0.5, 0.2]]
 
@@ -59,7 +61,21 @@ class Reach(Game):
         return x.square().sum(1) - 0.5 - t
 
 
+class Featured(Pendulums):
+    def features(self, x):
+        return torch.stack([x[:, 0] * x[:, 2].exp(), x[:, 3].sin()], 1)
+
+
+class Coasting(Reach):
+    """Without noise, so that the network looks ahead."""
+
+    diffusion = Game.diffusion
+
+
 CASES = {
+    "features": (Featured, NetworkSettings()),
+    "features in blocks": (Featured, NetworkSettings(kind="factored")),
+    "look-ahead": (Coasting, NetworkSettings()),
     "hard": (lambda: PubSub(sigma=SIGMA), NetworkSettings()),
     "soft": (Obstacle2D, NetworkSettings(terminal="soft")),
     "sine": (lambda: PubSub(sigma=SIGMA), NetworkSettings(kind="sine", scaled=False)),
@@ -81,6 +97,12 @@ def untrained(name):
         layer += 0.3 * torch.randn(layer.shape, generator=generator, dtype=layer.dtype)
     t = equation.T * torch.linspace(0, 0.999, 60, dtype=torch.float64)
     return training, solution, t, equation.domain.sample(60, generator)
+
+
+def pool_at(solution, t, x, probes, loss):
+    points, settings = solution.greedy(t, x), Settings(schedule=ScheduleSettings(loss=loss))
+    settings = replace(settings, recipe=Recipe(pinn=PinnRecipe(correction_share=0)))
+    return Pool(solution, settings, points, points.v, None, probes, torch.Generator())
 
 
 def autograd_residual(solution, t, x):
@@ -112,10 +134,12 @@ def test_gradient_and_residual(name):
     torch.testing.assert_close(solution.residual(t, x), residual, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("soft", "crease", "tube")])
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name not in ("soft", "crease", "tube", "look-ahead")]
+)
 def test_direct_gradient_is_autograd_through_the_hamiltonian(name):
     training, solution, t, x = untrained(name)
-    pool = Pool(solution, solution.greedy(t, x), None, (9, 9), False, torch.Generator())
+    pool = pool_at(solution, t, x, 9, "mse")
     system, _ = pool.system(solution, slice(None), pool.points)
     step = Step(solution.network, training.optimizer, robust=False)
     loss, gradient = step.loss_and_gradient(solution.layers, *system, torch.zeros(()))
@@ -129,7 +153,7 @@ def test_direct_gradient_is_autograd_through_the_hamiltonian(name):
 @pytest.mark.parametrize("name", ["soft", "crease", "tube"])
 def test_robust_gradient_with_penalties_and_bounds(name):
     training, solution, t, x = untrained(name)
-    pool = Pool(solution, solution.greedy(t, x), None, (9, 9), True, torch.Generator())
+    pool = pool_at(solution, t, x, 9, "robust")
     system, _ = pool.system(solution, slice(None), pool.points)
     step, knee = Step(solution.network, training.optimizer, robust=True), torch.tensor(0.1)
     _, gradient = step.loss_and_gradient(solution.layers, *system, knee)
@@ -148,7 +172,7 @@ def test_terminal_condition_is_exact(name):
 
 
 def test_only_a_crease_makes_the_terminal_condition_a_penalty():
-    forms = {name: untrained(name)[1].ansatz.form.terminal for name in ("crease", "hard", "angle")}
+    forms = {name: untrained(name)[1].ansatz.spec.terminal for name in ("crease", "hard", "angle")}
     assert forms == {"crease": "soft", "hard": "hard", "angle": "hard"}
 
 
@@ -161,10 +185,9 @@ def test_few_directions_are_unbiased():
     torch.testing.assert_close((u.mT @ u).mean(0), expected, atol=4e-3, rtol=0)
 
 
-def test_correction_makes_one_direction_exact_at_the_frozen_weights(monkeypatch):
-    monkeypatch.setattr("hji_cli.solvers.pinn.collocation.NOISE_SHARE", 0)
+def test_correction_makes_one_direction_exact_at_the_frozen_weights():
     _, solution, t, x = untrained("hard")
-    pool = Pool(solution, solution.greedy(t, x), None, (1, 3), False, torch.Generator())
+    pool = pool_at(solution, t, x, 1, "mse")
     jet, coefficients = pool.system(solution, slice(None), pool.points)[0]
     assert jet.shape[2] == 3
     torch.testing.assert_close(solution.apply(jet, coefficients), solution.residual(t, x))

@@ -12,8 +12,9 @@ from hji_cli.games.lq import LQ
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.equation import Equation
+from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.references import reference_for
-from hji_cli.solvers.pinn.pseudo_time import growth_rate
+from hji_cli.solvers.pinn.drift_rates import growth_rate
 from hji_cli.solvers.pinn.training import Training, solve
 from hji_cli.solvers.pinn.viscosity import added_viscosity
 from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
@@ -179,12 +180,13 @@ def test_a_short_schedule_is_compiled_once_it_is_extended_far():
 def test_the_step_keeps_its_shapes_when_the_added_viscosity_vanishes(monkeypatch):
     shapes = set()
 
-    def recording(step, *_):
+    def recording(step, *_, **__):
         return lambda *inputs: shapes.add(inputs[2].shape) or step(*inputs)
 
     monkeypatch.setattr("hji_cli.solvers.pinn.training.accelerate", recording)
     equation = Equation(PubSub(sigma=torch.diag(torch.tensor([0.1, 0.1, 0.02])).tolist()))
-    assert added_viscosity(equation, 0) is not None and added_viscosity(equation, 0.8) is None
+    first, later = (added_viscosity(equation, PinnRecipe(), maturity) for maturity in (0, 0.8))
+    assert first is not None and later is None
     solve(equation, short(5, 2))
     assert len(shapes) == 1
 

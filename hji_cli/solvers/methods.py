@@ -19,6 +19,6 @@ def solution_type(method: str) -> type[Solution]:
         from hji_cli.solvers.grid import GridSolution
 
         return GridSolution
-    from hji_cli.solvers.pinn.neural import NetworkSolution
+    from hji_cli.solvers.pinn.solution import NetworkSolution
 
     return NetworkSolution

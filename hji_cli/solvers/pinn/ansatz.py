@@ -1,7 +1,8 @@
 """How the value is built round a network: v = base(x) + u(t)·N(features(t, x))."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import Literal
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.features import Features, FeatureSpec
 
 # Stored weights depend on these two.
 WAVENUMBER = 2.5  # of a state's waves, over the radius that paths span
@@ -39,6 +41,7 @@ class AnsatzSpec:
     blocks: list[list[int]]  # the states that each block of the network sees
     reads_g: bool  # whether g(x) is a feature
     waves: bool  # whether a sine and a cosine of each state are features
+    further: FeatureSpec = field(default_factory=FeatureSpec)
 
 
 class Ansatz:
@@ -47,23 +50,26 @@ class Ansatz:
     An angle enters through its waves alone, so that v has its period.
     """
 
-    def __init__(self, equation: Equation, form: AnsatzSpec):
-        self.form, self.T, self.d = form, equation.T, equation.d
-        self.hard, like = form.terminal == "hard", equation.domain.lower
-        centre, radius = like.new_tensor(form.scales.centre), like.new_tensor(form.scales.radius)
+    def __init__(self, equation: Equation, spec: AnsatzSpec):
+        self.spec, self.T, self.d = spec, equation.T, equation.d
+        self.hard, like = spec.terminal == "hard", equation.domain.lower
+        centre, radius = like.new_tensor(spec.scales.centre), like.new_tensor(spec.scales.radius)
         angles = torch.zeros_like(like, dtype=torch.bool)
         angles[equation.game.periodic] = True
         radius = radius.where(~angles, equation.domain.half_width / math.pi)
-        size = max(map(len, form.blocks))
-        padded = [[*block, *[-1] * (size - len(block))] for block in form.blocks]
+        size = max(map(len, spec.blocks))
+        padded = [[*block, *[-1] * (size - len(block))] for block in spec.blocks]
         self.index = torch.tensor(padded, device=like.device)
-        self.whole = form.blocks == [list(range(self.d))]
+        self.whole = spec.blocks == [list(range(self.d))]
         self.centre, self.stretch = centre[self.index], (self.index >= 0) / radius[self.index]
         self.index = self.index.clamp_min(0)
         self.linear = (~angles[self.index]).to(like)
         self.frequency = 1 + (WAVENUMBER - 1) * self.linear[:, None]
         self.phase = like.new_tensor([[0], [math.pi / 2]])
-        self.features = 1 + size * (1 + 2 * form.waves) + form.reads_g
+        self.further = Features(equation, spec.further) if spec.further.mean else None
+        # Each block's inputs: t, the states, their waves, g, and the further ones.
+        self.sizes = [1, size, 2 * size * spec.waves, int(spec.reads_g), len(spec.further.mean)]
+        self.inputs = sum(self.sizes)
 
     @cached_property
     def colours(self) -> Tensor | None:
@@ -71,10 +77,10 @@ class Ansatz:
 
         N has no mixed derivative by states of one colour, so one direction serves them all.
         """
-        if self.whole:
+        if self.whole or self.further:
             return None
         neighbours: list[set[int]] = [set() for _ in range(self.d)]
-        for block in self.form.blocks:
+        for block in self.spec.blocks:
             for state in block:
                 neighbours[state].update(block)
         colours: dict[int, int] = {}
@@ -85,30 +91,39 @@ class Ansatz:
 
     def gain(self, t: Tensor) -> tuple[Tensor, float]:
         """u (n,), and du/dt."""
-        scales = self.form.scales
+        scales = self.spec.scales
         if self.hard:
             return (self.T - t) * scales.rate, -scales.rate
         return torch.full_like(t, scales.g_spread + scales.rate * self.T), 0.0
 
     def value(self, t: Tensor, g: Tensor, output: Tensor | float) -> Tensor:
         """v, (n,), from the network's output."""
-        return (g if self.hard else self.form.scales.g_mean) + self.gain(t)[0] * output
+        return (g if self.hard else self.spec.scales.g_mean) + self.gain(t)[0] * output
 
-    def encode(self, t: Tensor, x: Tensor, g: Tensor) -> Tensor:
-        """The features, (n, blocks, F)."""
+    def encode(self, t: Tensor, x: Tensor, g: Tensor, psi: Tensor | None = None) -> Tensor:
+        """The network's inputs, (n, blocks, F). `psi` is the further ones, if already known."""
         y = self._scaled(x)
-        if self.form.waves:
+        if self.spec.waves:
             y = self._with_waves(y, self._argument(y).sin())
-        return self._join(t * (2 / self.T) - 1, y, g - self.form.scales.g_mean)
+        if self.further and psi is None:
+            psi = self.further(t, x)
+        return self._join(t * (2 / self.T) - 1, y, g - self.spec.scales.g_mean, psi)
 
-    def gradient(self, t: Tensor, x: Tensor, dg: Tensor, by_features: Tensor) -> Tensor:
-        """∇v, (n, d), from ∂N/∂features (n, blocks, F)."""
-        size = self.index.shape[1]
-        by_y = by_features[..., 1 : 1 + size]
-        if self.form.waves:
+    def value_and_gradient(
+        self,
+        network: Callable[[Tensor], tuple[Tensor, Tensor]],
+        t: Tensor,
+        x: Tensor,
+        g: Tensor,
+        dg: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """v (n,) and ∇v (n, d), given the map from the inputs to N and its derivative by them."""
+        psi, pull_back = self.further.with_pull_back(t, x) if self.further else (None, None)
+        output, by_inputs = network(self.encode(t, x, g, psi))
+        _, by_y, by_waves, by_g, by_psi = by_inputs.split(self.sizes, 2)
+        if self.spec.waves:
             slopes = AMPLITUDE * self.frequency * self._argument(self._scaled(x)).cos()
-            by_waves = by_features[..., 1 + size : self.features - self.form.reads_g]
-            by_y = by_y * self.linear + (by_waves.unflatten(2, (2, size)) * slopes).sum(2)
+            by_y = by_y * self.linear + (by_waves.unflatten(2, (2, -1)) * slopes).sum(2)
         by_x = (by_y * self.stretch).flatten(1)
         if not self.whole:
             by_x = torch.zeros_like(x).index_put_(
@@ -116,18 +131,20 @@ class Ansatz:
                 by_x,
                 accumulate=True,
             )
-        if self.form.reads_g:
-            by_x = by_x + by_features[:, 0, -1:] / self.form.scales.g_spread * dg
+        if self.spec.reads_g:
+            by_x = by_x + by_g[:, 0] / self.spec.scales.g_spread * dg
+        if pull_back:
+            by_x = by_x + pull_back(by_psi.sum(1))
         by_x = self.gain(t)[0][:, None] * by_x
-        return dg + by_x if self.hard else by_x
+        return self.value(t, g, output), dg + by_x if self.hard else by_x
 
     def jet(self, t: Tensor, x: Tensor, moves: Tensor, g_jet: Tensor) -> Tensor:
-        """The features' jet, (n, blocks, 2 + k, F).
+        """The inputs' jet, (n, blocks, 2 + k, F).
 
         `moves` (n, 1 + k, d) is the drift and then the noise's directions; `g_jet` is (n, 2 + k).
         """
         dy = self._per_block(moves) * self.stretch
-        if self.form.waves:
+        if self.spec.waves:
             argument = self._argument(self._scaled(x))
             waves = (self.frequency * argument.cos())[:, None] * dy[..., None, :]
             spread = dy[:, 1:].square().sum(1)[..., None, :] / 2
@@ -135,7 +152,14 @@ class Ansatz:
             dy = self._with_waves(dy, waves)
         dt = torch.zeros_like(g_jet[:, 1:])
         dt[:, 0] = 2 / self.T
-        rows = [self.encode(t, x, g_jet[:, 0])[:, None], self._join(dt, dy, g_jet[:, 1:])]
+        psi = dpsi = None
+        if self.further:
+            psi_jet = self.further.jet(t, x, moves)
+            psi, dpsi = psi_jet[:, 0], psi_jet[:, 1:]
+        rows = [
+            self.encode(t, x, g_jet[:, 0], psi)[:, None],
+            self._join(dt, dy, g_jet[:, 1:], dpsi),
+        ]
         return torch.cat([part.transpose(1, 2) for part in rows], 2)
 
     def _per_block(self, x: Tensor) -> Tensor:
@@ -151,8 +175,10 @@ class Ansatz:
     def _with_waves(self, y: Tensor, waves: Tensor) -> Tensor:
         return torch.cat([y * self.linear, AMPLITUDE * waves.flatten(-2)], -1)
 
-    def _join(self, time: Tensor, y: Tensor, g: Tensor) -> Tensor:
+    def _join(self, time: Tensor, y: Tensor, g: Tensor, psi: Tensor | None) -> Tensor:
         parts = [time[..., None, None].expand(*y.shape[:-1], 1), y]
-        if self.form.reads_g:
-            parts.append(g[..., None, None] / self.form.scales.g_spread)
+        if self.spec.reads_g:
+            parts.append(g[..., None, None] / self.spec.scales.g_spread)
+        if psi is not None:
+            parts.append(psi[..., None, :].expand(*y.shape[:-1], -1))
         return torch.cat(parts, -1)

@@ -6,9 +6,10 @@ Lengths are set from this model and never from a timer, so that a seed repeats i
 from dataclasses import dataclass
 
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.ansatz import Ansatz
 from hji_cli.solvers.pinn.network import Network
 
-EAGER = 4.0  # how many times slower an uncompiled step is
+EAGER = 1.5  # how many times slower an uncompiled step is
 GPU_SPEED = 60.0  # on large arrays, over two cores
 
 
@@ -18,10 +19,14 @@ class Cost:
     d: int
     numerical: bool  # whether the minimax is a search
     gpu: bool
+    look_aheads: int
 
     @classmethod
-    def of(cls, equation: Equation, network: Network) -> "Cost":
-        return cls(network, equation.d, equation.numerical, equation.device.type == "cuda")
+    def of(cls, equation: Equation, network: Network, ansatz: Ansatz | None = None) -> "Cost":
+        look_aheads = len(ansatz.spec.further.look_ahead) if ansatz else 0
+        return cls(
+            network, equation.d, equation.numerical, equation.device.type == "cuda", look_aheads
+        )
 
     def step(self, batch: int, probes: int, compiled: bool) -> float:
         rows = batch * (2 + probes) * self._row(flops=6, unit=0.65e-9, feature=0.5e-9)
@@ -33,7 +38,8 @@ class Cost:
         """Greedy policies at the points, found in so many calls, and their linear equation."""
         point = self._row(flops=6, unit=3e-9, feature=12e-9) + 6e-8 * self.d
         point += 5e-7 * len(self.network.kinds)
-        call = 8e-4
+        point += self.look_aheads * 6e-8 * self.d
+        call = 8e-4 * (1 + bool(self.look_aheads))
         if self.numerical:
             point, call = point + 1.5e-5, call + 8e-3
         return self._time(calls * call, 2 * calls * call, points * point)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,27 +13,25 @@ from torch import Tensor
 from hji_cli.errors import DivergedError
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.budget import Budget
-from hji_cli.solvers.pinn import samplers
+from hji_cli.solvers.pinn import stored
 from hji_cli.solvers.pinn.ansatz import Ansatz
-from hji_cli.solvers.pinn.clock import Clock
 from hji_cli.solvers.pinn.collocation import Pool
 from hji_cli.solvers.pinn.compiler import Function, accelerate
 from hji_cli.solvers.pinn.cost import Cost
 from hji_cli.solvers.pinn.coverage import Coverage
 from hji_cli.solvers.pinn.design import adopt, design
+from hji_cli.solvers.pinn.drift_rates import growth_rate
 from hji_cli.solvers.pinn.network import Network
-from hji_cli.solvers.pinn.neural import CollocationPoints, NetworkSolution
-from hji_cli.solvers.pinn.plan import WORTH_COMPILING, Plan, make_plan
-from hji_cli.solvers.pinn.pseudo_time import relaxation
+from hji_cli.solvers.pinn.plan import Plan, make_plan, repays_compiling, schedule_length
+from hji_cli.solvers.pinn.sampler import Sampler
+from hji_cli.solvers.pinn.schedule import Schedule
 from hji_cli.solvers.pinn.soap import Soap
+from hji_cli.solvers.pinn.solution import NetworkSolution
 from hji_cli.solvers.pinn.step import Step, System, residual_and_slopes
 from hji_cli.solvers.pinn.viscosity import added_viscosity
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solver import Progress, Solver
 
-REFRESH_EVERY = 40  # steps between updates of SOAP's bases
-POLISH = (0.6, 0.9)  # the part of the schedule over which the paths become faithful
-KNEE = 3.0  # of the robust loss, in median residuals
 YIELD_SECONDS = 1.0
 
 
@@ -49,88 +47,76 @@ class Training(Solver):
         warm_start: NetworkSolution | None = None,
         seconds: float | None = None,
     ):
-        """`seconds`, if the run is to be counted in time, lets the sizes suit it."""
-        generator = _generator(equation, settings.seed)
-        ansatz, network = (
-            design(equation, settings, seconds, generator)
-            if warm_start is None
-            else adopt(equation, warm_start)
-        )
+        equation.refuse("the network", *equation.kinds)
+        generator, like = _generator(equation, settings.seed), equation.domain.lower
+        if warm_start is None:
+            ansatz, network = design(equation, settings, seconds, generator)
+        else:
+            ansatz, network = adopt(equation, warm_start)
         plan = make_plan(equation, settings, network, seconds)
         self._set_up(equation, settings, plan, ansatz, network)
         if warm_start is None:
             layers = network.initial_layers(generator, settings.network.scaled)
         else:
             layers = list(warm_start.layers)
-        self.optimizer_state, self.bases = self.optimizer.start(
-            [w.to(equation.domain.lower) for w in layers]
-        )
+        self.optimizer_state, self.bases = self.optimizer.start([w.to(like) for w in layers])
         self.frozen = self.optimizer_state  # the weights whose greedy policies are being evaluated
-        self.clock = Clock(
-            budget=plan.iterations or plan.seconds,
-            counted=plan.iterations is not None,
+        iterations = settings.schedule.iterations
+        self.schedule = Schedule(
+            length=iterations or schedule_length(equation, settings, seconds),
+            counted=iterations is not None,
             steps=plan.steps,
             warm=warm_start is not None,
         )
-        self._coverage = partial(
-            Coverage.around, equation, self.optimizer_state[:0], equation.domain.sample(0)
-        )
+        self._coverage = partial(Coverage.around, equation, like[:0], like[None][:0])
 
     def _set_up(
         self, equation: Equation, settings: Settings, plan: Plan, ansatz: Ansatz, network: Network
     ) -> None:
-        self.equation, self.settings, self.plan = equation, settings, plan
-        self.ansatz, self.network = ansatz, network
+        self.equation, self.settings, self.recipe = equation, settings, settings.recipe.pinn
+        self.plan, self.ansatz, self.network = plan, ansatz, network
         self.optimizer = Soap(tuple(network.shapes), settings.schedule.optimizer == "soap")
         self._step: Function | None = None
 
     @property
     def step(self) -> int:
-        return self.clock.step
+        return self.schedule.step
 
     @property
     def solution(self) -> NetworkSolution:
         return self._solution(self.optimizer_state)
 
     def run(self, budget: Budget | None = None) -> Iterator[Progress]:
-        clock = self.clock
-        clock.start(budget.left if budget and budget.deadline is not None else None)
-        while not clock.finished:
+        schedule = self.schedule
+        schedule.follow(budget)
+        while not schedule.finished:
             # Improve: freeze the greedy policies, and gather points where they lead.
-            if clock.inner == 0:
+            if schedule.inner == 0:
                 self.frozen = self.optimizer_state
             policies = self._solution(self.frozen)
             pool, system = self._improve(policies)
-            held = slice(self.plan.held_out)
-            held_out, weight = pool.system(policies, held, pool.points.rows(held))
-            knee = KNEE * self._residual(policies, held_out).abs().median() + 1e-7
 
             # Evaluate: fit the network to the linear equation of those policies.
-            loss = yield from self._evaluate(pool, system, knee)
+            loss = yield from self._evaluate(pool, system, self._knee(policies, system))
 
-            row = self._measure(policies, pool.points.rows(held), held_out, weight)
+            row = self._measure(policies, pool)
             self._coverage = partial(Coverage.around, self.equation, *pool.points[:2])
-            del pool, system, held_out  # before the next ones are made
-            clock.end_iteration()
-            row = {"iteration": clock.iteration, "step": clock.step, "loss": loss, **row}
-            yield Progress(clock.step, clock.fraction, row)
+            del pool, system  # before the next ones are made
+            schedule.end_iteration()
+            row = {"iteration": schedule.iteration, "step": schedule.step, "loss": loss, **row}
+            yield Progress(schedule.step, schedule.fraction, row)
 
     def extend(self, factor: float = 1.0) -> None:
-        """Add a further schedule, `factor` times as long as the last."""
-        self.clock.extend(factor)
-        long = not self.clock.counted and self.clock.budget >= WORTH_COMPILING
+        self.schedule.extend(factor)
+        long = not self.schedule.counted and repays_compiling(self.schedule.length, self.recipe)
         if long and self.settings.compile == "auto" and not self.plan.compiled:
             self.plan, self._step = replace(self.plan, compiled=True), None
 
     def state(self) -> dict[str, Any]:
-        """Plain data from which `from_state` goes on exactly."""
         return {
-            "plan": asdict(self.plan),
-            "clock": self.clock.state(),
-            **{
-                name: getattr(self, name).cpu().clone()
-                for name in ("optimizer_state", "frozen", "bases")
-            },
+            "plan": stored.record(self.plan, stored.PLAN),
+            "schedule": stored.record(self.schedule, stored.SCHEDULE),
+            **stored.record(self, stored.OPTIMIZER),
         }
 
     @classmethod
@@ -142,54 +128,65 @@ class Training(Solver):
         solution: dict[str, Any] | None,
     ) -> Self:
         assert solution is not None
-        self = cls.__new__(cls)
-        stored = NetworkSolution.from_state(equation, solution)
-        self._set_up(equation, settings, Plan(**state["plan"]), stored.ansatz, stored.network)
+        self, last = cls.__new__(cls), NetworkSolution.from_state(equation, solution)
+        self._set_up(equation, settings, Plan(**state["plan"]), last.ansatz, last.network)
         self.optimizer_state, self.frozen, self.bases = (
-            state[name].to(equation.domain.lower, copy=True)
-            for name in ("optimizer_state", "frozen", "bases")
+            state[name].to(equation.domain.lower, copy=True) for name in stored.OPTIMIZER
         )
-        self.clock, self._coverage = Clock(**state["clock"]), lambda: stored.coverage
+        self.schedule, self._coverage = Schedule(**state["schedule"]), lambda: last.coverage
         return self
 
-    def _solution(self, flat: Tensor) -> NetworkSolution:
-        layers = [layer.weights for layer in self.optimizer.unpack(flat)]
+    def _solution(self, optimizer_state: Tensor) -> NetworkSolution:
+        layers = self.optimizer.weights(optimizer_state)
         return NetworkSolution(
             self.equation, self.settings.network, self.ansatz, self.network, layers, self._coverage
         )
 
-    @property
-    def _relaxation(self) -> float:
-        robust = self.settings.schedule.loss == "robust"
-        return relaxation(self.equation, self.clock.maturity) if robust else 0.0
-
     def _improve(self, policies: NetworkSolution) -> tuple[Pool, System]:
-        equation, plan, schedule = self.equation, self.plan, self.settings.schedule
-        generator = _generator(equation, self.settings.seed, self.clock.iteration)
-        fidelity = float(np.interp(self.clock.done, POLISH, (0, 1)))
-        n = plan.held_out + round(plan.points + fidelity * (plan.last_points - plan.points))
-        if self.settings.sampler.kind == "uniform":
-            scale = self.settings.sampler.box_scale
-            points, calls = samplers.uniform(equation, policies.greedy, n, generator, scale), 1
-        else:
-            points = samplers.rollout(equation, policies.greedy, n, generator, fidelity)
-            calls = samplers.path_steps(fidelity)
-        points = samplers.shuffled(equation, points, n, generator)
-        if self.clock.iteration == 0 and schedule.first_policies == "random":
-            at = (points.t, points.x, *equation.random_actions(n, generator))
-            points = points._replace(f=equation.drift(*at), c=equation.running_cost(*at))
-        viscosity = added_viscosity(equation, self.clock.maturity)
-        probes = plan.probes, plan.correction_probes
-        pool = Pool(policies, points, viscosity, probes, schedule.loss == "robust", generator)
+        equation, plan, settings, schedule = self.equation, self.plan, self.settings, self.schedule
+        generator = _generator(equation, settings.seed, schedule.iteration)
+        sampler = Sampler(equation, settings, plan.by_returns, schedule.done, generator)
+        n = plan.held_out + round(plan.points + sampler.fidelity * (plan.last_points - plan.points))
+        points, target, calls = sampler.draw(policies, n, plan.held_out)
+        if schedule.iteration == 0 and settings.schedule.first_policies == "random":
+            a, b = equation.random_actions(n, generator)
+            points = points._replace(a=a, b=b)
+        viscosity = added_viscosity(equation, self.recipe, schedule.maturity)
+        pool = Pool(policies, settings, points, target, viscosity, plan.probes, generator)
         system, _ = pool.system(policies, slice(None), pool.points, self._relaxation)
         assert system.jet.shape[2] == 2 + plan.probes  # compiled code does not check its shapes
         if self._step is None:
             self._step = self._prepare_step(system)
-        self.clock.begin_iteration(self._nominal_seconds(n, calls, pool.corrected_rows))
+        schedule.begin_iteration(self._nominal_seconds(n, calls, pool.corrected_rows))
         return pool, system
 
+    @property
+    def _relaxation(self) -> float:
+        """1/τ in the residual R + (target − v)/τ.
+
+        With noise the target is vₙ, which makes an iteration an implicit step in pseudo-time. Left
+        to minimise R alone, unstable dynamics settle on a wrong solution, so early on that step is
+        shorter than the time in which the drift pulls paths apart.
+        """
+        recipe, T, maturity = self.recipe, self.equation.T, self.schedule.maturity
+        if self.plan.by_returns:
+            return 1 / (T * float(np.interp(maturity, recipe.polish, recipe.return_time)))
+        if self.settings.schedule.loss == "mse":
+            return 0.0
+        foldings = growth_rate(self.equation) * T
+        steps = np.clip(recipe.steps_per_folding * foldings, *recipe.pseudo_steps)
+        return float(np.interp(maturity, recipe.relaxed, (steps, 0))) / T
+
+    def _knee(self, policies: NetworkSolution, system: System) -> Tensor:
+        """Of the robust loss."""
+        size = self._residual(policies, system.rows(slice(self.plan.held_out))).abs()
+        typical = size.mean() if self.plan.by_returns else size.median()  # many are 0 on a bound
+        return (
+            self.recipe.return_knee if self.plan.by_returns else self.recipe.knee
+        ) * typical + 1e-7
+
     def _nominal_seconds(self, points: int, calls: int, corrected_rows: int) -> float:
-        plan, cost = self.plan, Cost.of(self.equation, self.network)
+        plan, cost = self.plan, Cost.of(self.equation, self.network, self.ansatz)
         step = cost.step(plan.batch, plan.probes, plan.compiled)
         if self.settings.method == "direct":
             step += cost.improvement(plan.batch, 1)
@@ -198,74 +195,70 @@ class Training(Solver):
 
     def _prepare_step(self, system: System) -> Function:
         step = Step(self.network, self.optimizer, self.settings.schedule.loss == "robust")
-        example = (
-            self.optimizer_state,
-            self.bases,
-            *system.rows(slice(self.plan.batch)),
-            self.optimizer_state[:2],
-        )
+        state, timed = self.optimizer_state, self.schedule.timed
+        example = state, self.bases, *system.rows(slice(self.plan.batch)), state[:2]
         # A run counted in steps must not depend on what the cache happens to hold.
-        use = self.plan.compiled or (self.clock.timed and self.settings.compile == "auto")
-        with self.clock.paused():
-            return accelerate(step, example, use, self.plan.compiled)
+        use = self.plan.compiled or (timed and self.settings.compile == "auto")
+        return accelerate(step, example, use, self.plan.compiled, wait=not timed)
 
     def _evaluate(
         self, pool: Pool, system: System, knee: Tensor
     ) -> Generator[Progress, None, float]:
         """The rest of this iteration's steps. Returns the last one's loss."""
-        plan, clock, schedule = self.plan, self.clock, self.settings.schedule
+        plan, schedule, optimizer = self.plan, self.schedule, self.optimizer
         assert self._step is not None
-        random = np.random.default_rng([self.settings.seed, clock.iteration])
-        offset = random.integers(plan.points)
+        offset = np.random.default_rng([self.settings.seed, schedule.iteration]).integers(
+            plan.points
+        )
+        factors = (
+            schedule.decay(self.recipe) if self.settings.schedule.decay else [1.0] * plan.steps
+        )
         rates = [
-            self.optimizer.rates(plan.learning_rate * factor, clock.step - clock.inner + i)
-            for i, factor in enumerate(clock.decay() if schedule.decay else [1.0] * plan.steps)
+            optimizer.rates(plan.learning_rate * factor, schedule.step - schedule.inner + i)
+            for i, factor in enumerate(factors)
         ]
         numbers = torch.stack([knee.new_tensor(rates), knee.expand(len(rates))], 1).unbind()
+        places = len(system.jet) - plan.held_out - plan.batch + 1  # where a batch can begin
         due = time.monotonic() + YIELD_SECONDS
         while True:
-            first = plan.held_out + (offset + clock.inner * plan.batch) % (
-                len(system.jet) - plan.held_out - plan.batch + 1
-            )
+            first = plan.held_out + (offset + schedule.inner * plan.batch) % places
             rows = slice(first, first + plan.batch)
             batch = system.rows(rows)
             if self.settings.method == "direct":
                 now, at = self.solution, pool.points.rows(rows)
                 points = now.greedy(at.t, at.x, (at.g, at.dg))
                 batch = pool.system(now, rows, points, self._relaxation)[0]
-            self.optimizer_state, loss = self._step(
-                self.optimizer_state, self.bases, *batch, numbers[clock.inner]
-            )
-            clock.tick()
-            if clock.step % REFRESH_EVERY == 0 or clock.step < 5:
-                self.optimizer.refresh(self.optimizer_state, self.bases)
-            ended = clock.iteration_is_over
-            if ended or time.monotonic() > due:
-                self.optimizer_state = (
-                    self.optimizer_state.clone()
-                )  # a CUDA graph writes over its outputs
-                if not self.optimizer_state.isfinite().all():
-                    raise DivergedError(f"the weights stopped being finite by step {clock.step}")
+            state = self.optimizer_state
+            state, loss = self._step(state, self.bases, *batch, numbers[schedule.inner])
+            schedule.tick()
+            if schedule.step % self.recipe.refresh_every == 0 or schedule.step < 5:
+                optimizer.refresh(state, self.bases)
+            ended = schedule.iteration_is_over
+            reports = ended or time.monotonic() > due
+            # A CUDA graph writes over its outputs.
+            self.optimizer_state = state.clone() if reports else state
+            if reports:
+                if not state.isfinite().all():
+                    raise DivergedError(f"the weights stopped being finite by step {schedule.step}")
                 if ended:
                     return loss.item()
-                yield Progress(clock.step, clock.fraction, None)
+                yield Progress(schedule.step, schedule.fraction, None)
                 due = time.monotonic() + YIELD_SECONDS
 
     def _residual(self, solution: NetworkSolution, system: System) -> Tensor:
         output = self.network.forward_jet(solution.layers, system.jet)[0]
         return residual_and_slopes(output, system.coefficients)[0]
 
-    def _measure(
-        self, before: NetworkSolution, points: CollocationPoints, system: System, weight: Tensor
-    ) -> dict[str, float]:
+    def _measure(self, before: NetworkSolution, pool: Pool) -> dict[str, float]:
         """Root mean squares over the held-out points."""
-        after, t, x = self.solution, points.t, points.x
-        v, p = after.value_and_gradient(t, x)
-        new, old = (torch.cat(self.equation.policy(t, x, q), 1) for q in (p, points.p))
+        rows, after = slice(self.plan.held_out), self.solution
+        points = pool.points.rows(rows)
+        system, weight = pool.system(before, rows, points)
+        old, new = (solution.decide(points.t, points.x) for solution in (before, after))
         differences = {
             "residual": self._residual(after, system) / weight,
-            "value_change": v - before.value(t, x),
-            "policy_change": (new - old).norm(dim=1),
+            "value_change": new.v - old.v,
+            "policy_change": torch.cat([new.a - old.a, new.b - old.b], 1).norm(dim=1),
         }
         return {
             name: gap.double().square().mean().sqrt().item() for name, gap in differences.items()

@@ -11,29 +11,32 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.noise import Noise
-
-# How far noise moves a path over the horizon, in half-widths of the domain.
-FIRST, LAST = 0.08, 0.004  # the least that training sees, at its start and its end
-SMOOTHING = 0.5  # with this much, no thin layers form
+from hji_cli.recipe.pinn import PinnRecipe
 
 
-def added_viscosity(equation: Equation, maturity: float) -> Tensor | None:
+def is_noiseless(equation: Equation) -> bool:
+    return not equation.sigma(*_probes(equation)).any()
+
+
+def added_viscosity(equation: Equation, recipe: PinnRecipe, maturity: float) -> Tensor | None:
     """The σ to add in each state, (d,), or None if the game's own is enough."""
-    level = FIRST * (LAST / FIRST) ** min(1.0, maturity / 0.9)
+    first, last = recipe.viscosity
+    level = first * (last / first) ** min(1.0, maturity / 0.9)
     missing = level**2 - _weakest(equation) ** 2
     return math.sqrt(missing) * _unit(equation) if missing > 0 else None
 
 
-def is_smoothing(equation: Equation) -> bool:
-    return _weakest(equation) >= SMOOTHING
+def is_smoothing(equation: Equation, recipe: PinnRecipe) -> bool:
+    return _weakest(equation) >= recipe.smoothing_noise
 
 
-def noise_columns(equation: Equation) -> int:
+def noise_columns(equation: Equation, recipe: PinnRecipe) -> int:
     """Of the diffusion that training starts with."""
-    return Noise.of(equation, *_probes(equation), added_viscosity(equation, 0.0)).columns
+    return Noise.of(equation, *_probes(equation), added_viscosity(equation, recipe, 0.0)).columns
 
 
 def _unit(equation: Equation) -> Tensor:
+    """The σ that moves a path by one half-width of the domain over the horizon, (d,)."""
     return equation.domain.half_width / math.sqrt(equation.T)
 
 

@@ -1,8 +1,7 @@
 """A value function given by a network."""
 
 from collections.abc import Callable
-from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,8 +9,10 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.noise import Noise
+from hji_cli.solvers.pinn import stored
 from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
 from hji_cli.solvers.pinn.coverage import Coverage
+from hji_cli.solvers.pinn.features import FeatureSpec
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.terminal import terminal_curvature
 from hji_cli.solvers.settings import NetworkSettings
@@ -19,7 +20,7 @@ from hji_cli.solvers.solution import Solution
 
 
 class CollocationPoints(NamedTuple):
-    """Points, and what the greedy policies make of them."""
+    """Points, and the actions that are greedy there."""
 
     t: Tensor  # (n,)
     x: Tensor  # (n, d)
@@ -27,8 +28,13 @@ class CollocationPoints(NamedTuple):
     dg: Tensor  # (n, d)
     v: Tensor  # before a tube's bounds, (n,)
     p: Tensor  # ∇v, (n, d)
-    f: Tensor  # (n, d)
-    c: Tensor  # (n,)
+    a: Tensor  # (n, m)
+    b: Tensor  # (n, k)
+
+    def terms(self, equation: Equation) -> tuple[Tensor, Tensor]:
+        """f (n, d) and c (n,) under these actions."""
+        at = self.t, self.x, self.a, self.b
+        return equation.drift(*at), equation.running_cost(*at)
 
     def rows(self, index: slice | Tensor) -> "CollocationPoints":
         return CollocationPoints(*(column[index] for column in self))
@@ -74,7 +80,7 @@ class NetworkSolution(Solution):
         """Policy improvement at the points. `terminal` is g and ∇g there, if already known."""
         g, dg = terminal or self.equation.terminal_and_gradient(x)
         v, p = self._value_and_gradient(t, x, g, dg)
-        return CollocationPoints(t, x, g, dg, v, p, *self.equation.greedy(t, x, p))
+        return CollocationPoints(t, x, g, dg, v, p, *self.equation.policy(t, x, p))
 
     @torch.no_grad()
     def residual(
@@ -102,23 +108,24 @@ class NetworkSolution(Solution):
             noise = Noise.of(self.equation, part.t, part.x, added)
             directions = noise.directions(probes, generator, self.ansatz.colours)
             curvature = terminal_curvature(self.equation, part.x, directions)
-            return self.apply(*self.linearise(part, directions, curvature))
+            terms = part.terms(self.equation)
+            return self.apply(*self.linearise(part, *terms, directions, curvature))
 
         return self._in_chunks(chunk, 2 + min(probes or self.equation.d, self.equation.d), *points)
 
     def linearise(
-        self, points: CollocationPoints, directions: Tensor, curvature: Tensor
+        self, points: CollocationPoints, f: Tensor, c: Tensor, directions: Tensor, curvature: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The features' jet, and (n, 3) coefficients of N, its generator and 1 in the residual.
 
         Neither depends on the weights. `curvature` is g's, along the `directions` (n, k, d).
         """
         t, g = points.t, points.g
-        moves = torch.cat([points.f[:, None], directions], 1)
+        moves = torch.cat([f[:, None], directions], 1)
         g_jet = torch.cat([g[:, None], (moves * points.dg[:, None]).sum(2)], 1)
         g_jet[:, 1] += curvature
         u, du = self.ansatz.gain(t)
-        source = points.c + g_jet[:, 1] if self.ansatz.hard else points.c
+        source = c + g_jet[:, 1] if self.ansatz.hard else c
         coefficients = torch.stack([torch.full_like(u, du), u, source], 1)
         jet = self._in_chunks(self.ansatz.jet, 1, t, points.x, moves, g_jet)
         return jet, coefficients
@@ -137,25 +144,28 @@ class NetworkSolution(Solution):
         return self.coverage.describe(self.equation, t)
 
     def state(self) -> dict[str, Any]:
+        spec = self.ansatz.spec
         return {
-            "settings": asdict(self.settings),
-            "form": asdict(self.ansatz.form),
+            "settings": stored.record(self.settings, stored.NETWORK_SETTINGS),
+            "ansatz": stored.record(spec, stored.ANSATZ),
+            "scales": stored.record(spec.scales, stored.SCALES),
+            "features": stored.record(spec.further, stored.FEATURES),
             "widths": list(self.network.widths),
             "activation": self.network.activation,
             "kinds": list(self.network.kinds),
-            "layers": [layer.cpu().clone() for layer in self.layers],
-            "coverage": {name: part.cpu() for name, part in vars(self.coverage).items()},
+            "layers": [layer.to("cpu", copy=True) for layer in self.layers],
+            "coverage": stored.record(self.coverage, stored.COVERAGE),
         }
 
     @classmethod
     def from_state(cls, equation: Equation, state: dict[str, Any]) -> "NetworkSolution":
         like = equation.domain.lower
-        form = AnsatzSpec(**{**state["form"], "scales": Scales(**state["form"]["scales"])})
+        scales, further = Scales(**state["scales"]), FeatureSpec(**state["features"])
         coverage = Coverage(**{name: part.to(like) for name, part in state["coverage"].items()})
         return cls(
             equation,
             NetworkSettings(**state["settings"]),
-            Ansatz(equation, form),
+            Ansatz(equation, AnsatzSpec(**state["ansatz"], scales=scales, further=further)),
             Network(tuple(state["widths"]), state["activation"], tuple(state["kinds"])),
             [layer.to(like) for layer in state["layers"]],
             lambda: coverage,
@@ -165,10 +175,9 @@ class NetworkSolution(Solution):
         self, t: Tensor, x: Tensor, g: Tensor, dg: Tensor
     ) -> tuple[Tensor, Tensor]:
         def chunk(t: Tensor, x: Tensor, g: Tensor, dg: Tensor) -> Tensor:
-            features = self.ansatz.encode(t, x, g)
-            output, by_features = self.network.value_and_gradient(self.layers, features)
-            v = self.ansatz.value(t, g, output)
-            return torch.cat([v[:, None], self.ansatz.gradient(t, x, dg, by_features)], 1)
+            network = partial(self.network.value_and_gradient, self.layers)
+            v, p = self.ansatz.value_and_gradient(network, t, x, g, dg)
+            return torch.cat([v[:, None], p], 1)
 
         both = self._in_chunks(chunk, 1, t, x, g, dg)
         return both[:, 0], both[:, 1:]
@@ -176,9 +185,7 @@ class NetworkSolution(Solution):
     def _bounded(self, t: Tensor, x: Tensor, v: Tensor) -> Tensor:
         if self.settings.terminal == "hard" and not self.ansatz.hard:  # g has a kink
             v = v.where(t < self.equation.T, self.equation.terminal(x))
-        lower, upper = self.equation.bounds(t, x)
-        v = v if upper is None else v.minimum(upper)
-        return v if lower is None else v.maximum(lower)
+        return self.equation.bounds(t, x).clip(v)
 
     def _in_chunks(self, function: Callable[..., Tensor], rows: int, *columns: Tensor) -> Tensor:
         """Bound the memory, and on a CPU stay in its cache, with `rows` of activations a point."""

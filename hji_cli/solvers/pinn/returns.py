@@ -1,0 +1,71 @@
+"""What the frozen policies earn along their own paths, as λ-returns (Sutton's TD(λ))."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.objective import Bounds
+from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
+
+SAMPLES = 4  # of a tube's bounds in each step, since a path may graze a set between two nodes
+
+
+@dataclass(frozen=True)
+class Tape:
+    """K steps of n paths. Each tensor is (K, n, …), and `points` has K·n rows in that order."""
+
+    points: CollocationPoints  # at each step's start, with the actions that were played
+    times: Tensor  # (K + 1, n)
+    middle: Tensor
+    end: Tensor
+    noise: Tensor  # σ ΔW
+    cut: Tensor  # whether the path restarted elsewhere, and did not go on from `end`
+
+
+def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -> Tensor:
+    """G at each point, (K·n,), given each path's λ (n,).
+
+    Backwards from T, G ← clip(c dt + (1 − λ) ṽ + λ G). The network values what is cut off, and the
+    martingale ∇ṽ·σ ΔW is taken out as a control variate.
+    """
+    equation, points, shape = solution.equation, tape.points, tape.cut.shape
+    dt = tape.times.diff(dim=0)
+    earned = -(points.p.view_as(tape.noise) * tape.noise).sum(2)
+    if equation.objective.has_running_cost:
+        halfway = points.t + dt.flatten() / 2, tape.middle.flatten(0, 1), points.a, points.b
+        earned += equation.running_cost(*halfway).view(shape) * dt
+    bounds = _bounds_along(equation, tape)
+    cut = tape.cut.clone()
+    cut[-1] = True
+    onward = bounds[0].clip(points.v.view(shape)).roll(-1, 0)
+    onward[cut] = solution.value(tape.times[1:][cut], tape.end[cut])
+    onward[-1] = equation.terminal(tape.end[-1])
+    trace = trace_decay * ~cut
+    # Clips compose into one clip, so a step's samples of the bounds act as one pair.
+    floor, ceiling = torch.full_like(dt, -torch.inf), torch.full_like(dt, torch.inf)
+    for each in reversed(bounds):
+        floor, ceiling = each.clip(floor), each.clip(ceiling)
+    returns = torch.empty_like(dt)
+    G = onward[-1]
+    for k in reversed(range(len(dt))):
+        G = returns[k] = (earned[k] + onward[k].lerp(G, trace[k])).clamp(floor[k], ceiling[k])
+    return returns.flatten()
+
+
+def _bounds_along(equation: Equation, tape: Tape) -> list[Bounds]:
+    """The bounds, each (K, n), at even shares of every step, on the parabola that it follows."""
+    if not equation.is_tube:
+        return [Bounds(None, None)]
+    x, centre = tape.points.x, equation.domain.centre
+    tangent, chord = (
+        equation.wrap(centre + later.flatten(0, 1) - x) - centre
+        for later in (tape.middle, tape.end)
+    )
+    samples = []
+    for share in (i / SAMPLES for i in range(SAMPLES)):
+        t = tape.times[:-1].lerp(tape.times[1:], share).flatten()
+        bounds = equation.bounds(t, x + 2 * share * (1 - share) * tangent + share**2 * chord)
+        samples.append(Bounds(*(b if b is None else b.view(tape.cut.shape) for b in bounds)))
+    return samples
