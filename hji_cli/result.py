@@ -1,32 +1,49 @@
-"""A trained run, for use from Python."""
+"""What `solve` and `load` return: a solution, its history, and everything to do with it."""
 
-import math
+import inspect
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from hji_cli.analysis.feedback import Feedback, single_state_feedback
-from hji_cli.errors import InputError
+from hji_cli.analysis.score import Score, score
+from hji_cli.answers import Answerer, Answers, covered_chunks, frame_query
+from hji_cli.errors import InputError, plain_errors
+from hji_cli.query import checked_times, count, held_state, number, state_pair, warn
+from hji_cli.recipe import Recipe
+from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.checkpoint import write_checkpoint
 from hji_cli.storage.guard import Kind, guard
-from hji_cli.storage.points import ROUNDING, some_of
+from hji_cli.storage.points import PointsFile, early_times, join, last_time
+from hji_cli.value_function import ValueFunction
 
+# These take long to import, so each method brings in what it needs.
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+    from hji_cli.analysis.exploit import Exploitation
+    from hji_cli.analysis.feedback import SingleState
+    from hji_cli.analysis.filter import SafetyFilter
+    from hji_cli.analysis.safety import Safety
+    from hji_cli.analysis.simulate import Disturbance
+    from hji_cli.analysis.verdict import Assessment
+    from hji_cli.references import Reference
+    from hji_cli.run.scoring import Scorer
+    from hji_cli.simulation import Simulation
+
+COMPARED_POINTS, MOST_PANELS = 20_000, 8
+CONFIDENCE = 0.999999
+File = str | Path
+Places = Mapping[Any, float] | None  # where a slice holds the other states, by name or index
 
 
-class Result:
-    """The value and both players' policies.
-
-    x is one state (d,) or a batch (…, d). t is a number, or has one entry for each state; several
-    times may share one state. Lists and NumPy arrays give NumPy arrays, and tensors give tensors
-    without a graph, in x's dtype and on its device.
-    """
+class Result(ValueFunction):
+    """A solved game. `content` is its checkpoint, and `directory` its run's, if it has one."""
 
     def __init__(
         self,
@@ -36,9 +53,34 @@ class Result:
         directory: Path | None = None,
         extrapolate: bool = False,
     ):
-        self.solution, self.content = solution, content
-        self.directory, self.extrapolate = directory, extrapolate
-        self.game = solution.equation.game
+        super().__init__(solution, extrapolate)
+        self.content, self.directory = content, directory
+        status, finished_at = self.summary["status"], self.summary.get("solution_step")
+        if status != "finished":
+            stop = f"{status} at step {self.summary['steps']:,}"
+            warn(
+                f"This run is unfinished ({stop}), so its answers may be far off."
+                if finished_at is None
+                else f"Further training is unfinished ({stop}); this is the finished result of "
+                f"step {finished_at:,}."
+            )
+
+    def __repr__(self) -> str:
+        summary, method = self.summary, self.content["config"]["method"]
+        lines = [
+            f"{type(self.game).__name__}, d = {self.equation.d}, T = {self.game.horizon:g}, "
+            f"method={method}; {summary['status']} after {summary['steps']:,} steps and "
+            f"{summary['seconds']:.1f} s."
+        ]
+        if self.verdict:
+            error = self.estimated_error
+            estimate = "" if error is None else f" Estimated error {error:.1e}."
+            lines.append(f"Verdict: {self.verdict}.{estimate}")
+        if self.summary.get("safety") and self.safety:
+            lines.append(self.safety.lines()[0])
+        return "\n".join(lines)
+
+    # What the run found
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -47,7 +89,7 @@ class Result:
 
     @property
     def verdict(self) -> str | None:
-        """good, rough or bad; None if the run made no estimate."""
+        """good, rough or bad; None if no estimate was made."""
         return self.summary.get("verdict")
 
     @property
@@ -62,112 +104,283 @@ class Result:
 
         return pd.DataFrame(self.content["metrics"])
 
-    def save(self, path: str | Path) -> Path:
-        """Write the checkpoint that `load` and hji-eval read."""
-        write_checkpoint(guard(path, Kind.CHECKPOINT), self.content)
-        return Path(path)
+    @property
+    def safety(self) -> "Safety | None":
+        """A tube's false rate and certified margin, measured here if the run did not."""
+        from hji_cli.analysis.safety import Safety
 
-    def value(self, t: Any, x: Any) -> Any:
-        """v, (…)."""
-        query = self._covered(self._valid(t, x))
-        return query.answer(self.solution.value(query.t, query.x))
+        if stored := self.summary.get("safety"):
+            return Safety.from_summary(stored)
+        return self.certify() if self.equation.is_tube else None
 
-    def gradient(self, t: Any, x: Any) -> Any:
-        """∇v, (…, d)."""
-        query = self._covered(self._valid(t, x))
-        return query.answer(self.solution.value_and_gradient(query.t, query.x)[1])
+    @property
+    def reference(self) -> "Reference | None":
+        """A built-in game's true value, if it is at hand."""
+        return self._scorer.reference
 
-    def control(self, t: Any, x: Any) -> Any:
-        """The optimal a, (…, m)."""
-        return self._action(0, self._valid(t, x))
+    # Play
 
-    def disturbance(self, t: Any, x: Any) -> Any:
-        """The worst b, (…, k)."""
-        return self._action(1, self._valid(t, x))
+    def filter(
+        self,
+        t: Any,
+        x: Any,
+        nominal: Any,
+        *,
+        margin: float | None = None,
+        rate: float | None = None,
+    ) -> Any:
+        """The admissible action nearest to `nominal` that keeps a tube's state safe, (…, m).
 
-    def covers(self, t: Any, x: Any) -> Any:
-        """Whether training reached each point, (…)."""
-        query = _Query(self.solution, t, x)
-        valid = torch.from_numpy(query.timely & query.finite)
-        return query.answer(valid & self.solution.covers(query.t, query.x).cpu())
+        The value may near the `margin` at the relative `rate`, and no faster.
+        """
+        query, barrier = self._query(t, x), self._filter
+        margin = self.filter_margin if margin is None else number("margin", margin)
+        rate = barrier.rate if rate is None else number("rate", rate)
+        settings = np.full((query.n, 2), (margin, rate), np.float32)
+        arrays = query.times, query.states, query.actions("nominal", nominal), settings
+        action: Any
+        covered: Any
+        if query.n == 1:
+            action, covered = self._filter_for_one(*arrays)
+        else:
+            action, covered = barrier.in_chunks(*map(query.tensor, arrays))
+        if not (self.extrapolate or covered.all()):
+            warn("The state has left the region that training covered; safety is not assured.")
+        return query.answer(action)
 
     @cached_property
-    def _feedback(self) -> Feedback:
-        return single_state_feedback(self.solution)
+    def filter_margin(self) -> float:
+        """The certified margin, raised by as much as a trial of the filter shows it to need."""
+        barrier, safety = self._filter, self.safety
+        assert safety is not None
+        if not safety.certified_share:
+            warn("No margin is certified, so the filter always gives the optimal control.")
+        return barrier.working_margin(safety)
 
-    def _action(self, player: int, query: "_Query") -> Any:
-        if query.n == 1:
-            *actions, covered = self._feedback(query.t, query.x)
-            if self.extrapolate or covered:
-                return query.answer(actions[player])
-        query = self._covered(query)
-        return query.answer(self.solution.actions(query.t, query.x)[player])
+    @plain_errors()
+    def evaluate(
+        self,
+        points: "pd.DataFrame",
+        *,
+        refine: bool = False,
+        against: "Result | None" = None,
+        seed: int = 0,
+    ) -> "pd.DataFrame":
+        """The table with columns added for the value, its gradient and the actions."""
+        if not hasattr(points, "iloc"):
+            raise InputError("points must be a DataFrame; evaluate_file takes a file")
+        answerer = self._answerer(refine, against, seed)
+        return answerer.frame(points)
 
-    def _valid(self, t: Any, x: Any) -> "_Query":
-        query = _Query(self.solution, t, x)
-        if not query.timely.all():
-            wrong = f"{query.times[~query.timely][0]:g}{query.where(~query.timely)}"
-            raise InputError(f"t must be in [0, {self.game.horizon:g}], not {wrong}")
-        if not query.finite.all():
-            raise InputError(f"x is not finite{query.where(~query.finite)}")
-        return query
+    @plain_errors()
+    def evaluate_file(
+        self,
+        points: File,
+        out: File | None = None,
+        *,
+        refine: bool = False,
+        against: "Result | None" = None,
+        seed: int = 0,
+    ) -> Answers:
+        """The same for a points file of any size, into the CSV file `out`."""
+        inputs = [points, *self._inputs]
+        file = None if out is None else guard(out, Kind.TABLE, inputs=inputs, named=True)
+        answerer = self._answerer(refine, against, seed)
+        return answerer.file(PointsFile(points, self.equation), out, file)
 
-    def _covered(self, query: "_Query") -> "_Query":
-        if not self.extrapolate and not (inside := self.solution.covers(query.t, query.x)).all():
-            outside = ~inside.cpu().numpy()
-            t = float(query.times[outside][0])
-            raise InputError(
-                f"training did not cover x{query.where(outside)}. At t = {t:g} it covered "
-                f"{self.solution.covered_region(t)}. Load with extrapolate=True to go on there"
-            )
-        return query
+    @plain_errors()
+    def simulate(
+        self,
+        start: Any,
+        disturbance: "Disturbance" = "worst",
+        *,
+        paths: int = 1,
+        steps: int = 200,
+        seed: int = 0,
+    ) -> "Simulation":
+        """Closed-loop paths from states at t = 0, or from a DataFrame's or a file's points."""
+        from hji_cli.simulation import Simulation
 
+        inputs = self._inputs
+        if isinstance(start, File):
+            source, inputs = PointsFile(start, self.equation), [Path(start), *inputs]
+            rows = join(covered_chunks(source, {"training": self.solution}, self.extrapolate))
+            starts = rows.t, rows.x
+        elif hasattr(start, "columns"):
+            starts = self._covered(frame_query(start, self.equation)).points
+        elif np.ndim(start) and np.shape(start)[-1] != self.equation.d:
+            raise InputError(f"start must be {self.equation.d} numbers, or rows of as many")
+        else:
+            starts = self._covered(self._query(0.0, start)).points
+        return Simulation.run(self.solution, starts, disturbance, paths, steps, seed, inputs)
 
-class _Query:
-    """A caller's (t, x) as the solvers take them, t (n,) and x (n, d), and the way back.
+    # How good it is
 
-    It works in NumPy, whose operations on a single state cost a fraction of torch's.
-    """
+    @plain_errors()
+    def assess(
+        self, seed: int = 0, risk: float | None = None, confidence: float = CONFIDENCE
+    ) -> "Assessment":
+        """Estimate the error afresh. `verdict`, `estimated_error` and `safety` then follow it."""
+        from hji_cli.analysis.estimate import assess
 
-    def __init__(self, solution: Solution, t: Any, x: Any):
-        d, T, device = solution.equation.d, solution.equation.T, solution.equation.device
-        self.tensor = x if isinstance(x, Tensor) else t if isinstance(t, Tensor) else None
-        times, states = _numbers("t", t), _numbers("x", x)
-        if states.shape[-1:] != (d,) and (states.ndim or d > 1):
-            shapes = f"({d},) or (n, {d}), not {states.shape}"
-            raise InputError(f"x must have shape {shapes}; the arguments are (t, x)")
-        self.shape = states.shape[:-1] or times.shape
-        if times.size != 1 and times.shape not in (self.shape, (*self.shape, 1)):
-            shapes = f"{self.shape}, not {times.shape}"
-            raise InputError(f"t must be a number or have one entry for each state: shape {shapes}")
-        self.dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else None
-        self.n, self.precision = math.prod(self.shape), states.dtype
-        self.times, rows = np.empty(self.n), np.empty((self.n, d), np.float32)
-        self.times[:], rows[:] = times.reshape(-1), states.reshape(-1, d)
-        # A clock that adds up its steps may pass T by a rounding error.
-        self.timely = (self.times >= 0) & (self.times <= T * (1 + ROUNDING))
-        self.finite: Any = np.isfinite(rows).all(1)
-        self.t = torch.from_numpy(np.fmin(self.times, T, dtype=np.float32)).to(device)
-        self.x = torch.from_numpy(rows).to(device)
+        assessment = assess(self.solution, seed, self._recipe.analysis, risk, confidence)
+        self._update(assessment.summary())
+        return assessment
 
-    def answer(self, result: Tensor) -> Any:
-        array = result.cpu().numpy().reshape(self.shape + result.shape[1:])
-        is_number = result.is_floating_point()
-        array = array.astype(self.precision if is_number else bool)
-        if self.tensor is None:
-            return array[()]
-        dtype = (self.dtype or result.dtype) if is_number else None
-        return torch.from_numpy(array).to(self.tensor.device, dtype)
+    @plain_errors()
+    def certify(
+        self, risk: float | None = None, confidence: float = CONFIDENCE, seed: int = 0
+    ) -> "Safety":
+        """Certify a tube's margin afresh. `safety`, `filter` and the plots then follow it."""
+        from hji_cli.analysis.safety import certify
 
-    def where(self, mask: np.ndarray) -> str:
-        rows = mask.nonzero()[0].tolist()
-        return f" in row{'s' * (len(rows) > 1)} {some_of(rows, len(rows))}" if self.shape else ""
+        safety = certify(self.solution, risk, confidence, seed, self._recipe.analysis)
+        self._update({"safety": safety.summary()})
+        return safety
 
+    @plain_errors()
+    def exploit(self, seed: int = 0) -> "Exploitation":
+        """How much each player could gain by a best response to the other's policy."""
+        from hji_cli.analysis.exploit import exploit
+        from hji_cli.run.console import Console
 
-def _numbers(name: str, given: Any) -> np.ndarray:
-    if isinstance(given, Tensor):
-        return given.detach().to("cpu", torch.float32).numpy()
-    try:
-        return np.asarray(given, np.float32 if getattr(given, "dtype", "") == "f4" else np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be numbers in a regular array: {error}") from None
+        with Console().progress() as show:
+            return exploit(self.solution, seed, progress=show)
+
+    def true_errors(self, compute: bool = False) -> dict[str, Score]:
+        """Against a built-in game's reference, if one is at hand or `compute` may make it."""
+        if compute and self.content["config"]["problem"]["name"] == "custom":
+            raise InputError("a reference is for built-in games; compare with a run on a grid")
+        if compute and self.reference is None:
+            from hji_cli.run.console import Console
+
+            with Console().progress() as show:
+                self._scorer.find_reference(compute=True, progress=show)
+        return self._scorer.final_scores(self.solution)
+
+    def compare(self, other: "Result", seed: int = 0) -> dict[float, Score]:
+        """By time, how this value differs from another run's over the domain."""
+        x, theirs, differences = self.sample(COMPARED_POINTS, seed), self._comparable(other), {}
+        for time in early_times(self.equation):
+            t = x.new_full((len(x),), time)
+            if not (self.extrapolate or theirs.covers(t, x).all()):
+                raise InputError(
+                    "the other run does not cover this one's domain, only "
+                    f"{theirs.covered_region(time)}. `extrapolate=True` compares them anyway"
+                )
+            differences[time] = score(self.solution.value(t, x), theirs.value(t, x))
+        return differences
+
+    # Plots and files
+
+    def plot(
+        self, folder: File | None = None, against: "Result | None" = None
+    ) -> dict[str, "Figure"]:
+        """The run's plots by name: pyplot's figures, or with a folder PNG files in it."""
+        from hji_cli.report.plots import plot_run
+
+        metrics, reference = self.content["metrics"], self.reference
+        other = self._comparable(against) if against else None
+        return plot_run(folder, self.solution, metrics, reference, other, self._certified_margin)
+
+    def plot_slice(
+        self,
+        slice: Sequence[int | str],
+        at: Places = None,
+        times: Sequence[float] | None = None,
+        folder: File | None = None,
+    ) -> "Figure":
+        """The value over two states, by name or index; with a folder, as slice_U_V.png in it."""
+        from hji_cli.report.plots import plot_slice, usual_origin
+
+        states = state_pair(self.equation, slice)
+        origin = usual_origin(self.equation)
+        origin = held_state(self.equation, origin, states, at, self.extrapolate)
+        times = checked_times(self.equation, times) or early_times(self.equation)
+        if len(times) > MOST_PANELS:
+            raise InputError(f"times: a slice shows at most {MOST_PANELS}, not {len(times)}")
+        return plot_slice(folder, self.solution, states, origin, times, self._certified_margin)
+
+    def save(self, path: File) -> None:
+        """Write the checkpoint that `load` and hji-eval read."""
+        write_checkpoint(guard(path, Kind.CHECKPOINT), self.content)
+
+    @plain_errors()
+    def export(
+        self,
+        path: File,
+        *,
+        slice: Sequence[int | str] | None = None,
+        at: Places = None,
+        times: Sequence[float] | None = None,
+        nodes: int | None = None,
+    ) -> None:
+        """Write a controller as .pt2 or .onnx, or as .npz the grid that the keywords describe."""
+        from hji_cli.storage import export
+
+        equation, file = self.equation, export.export_file(path, self._inputs)
+        if Path(path).suffix != ".npz":
+            if any(given is not None for given in (slice, at, times, nodes)):
+                raise InputError("slice, at, times and nodes go with a value grid, FILE.npz")
+            return export.write_controller(file, self.solution, Path(path).suffix == ".onnx")
+        states = list(range(equation.d)) if slice is None else state_pair(equation, slice)
+        origin = held_state(equation, equation.domain.centre.tolist(), states, at, self.extrapolate)
+        times = checked_times(equation, times) or sorted(
+            {last_time(equation) * i / 10 for i in range(11)}
+        )
+        nodes = None if nodes is None else count("nodes", nodes, 2)
+        export.write_value_grid(file, self.solution, states, origin, times, nodes)
+
+    @property
+    def _inputs(self) -> list[Path]:
+        """The game's file and its folder, which no output may harm."""
+        methods = [*vars(type(self.game)).values(), type(self.game).drift]
+        files = {Path(inspect.getfile(f)) for f in methods if inspect.isfunction(f)}
+        return [kept for file in files if file.is_file() for kept in (file, file.parent)]
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        from hji_cli.run.scoring import Scorer
+
+        return Scorer(self.content["config"], self.equation)
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return Settings(recipe=self.content.get("config", {}).get("recipe", {})).recipe
+
+    @property
+    def _certified_margin(self) -> float | None:
+        return (self.summary.get("safety") or {}).get("margin")
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _filter(self) -> "SafetyFilter":
+        from hji_cli.analysis.filter import SafetyFilter
+
+        if not (self.equation.is_tube and self.equation.m):
+            raise InputError("filter is for a game with a control, and a target or an obstacle")
+        return SafetyFilter(self.solution)
+
+    @cached_property
+    def _filter_for_one(self) -> "SingleState":
+        from hji_cli.analysis.feedback import SingleState, example_points
+
+        t, x = example_points(self.equation, 1)
+        return SingleState(self._filter, t, x, x.new_zeros(1, self.equation.m), x.new_ones(1, 2))
+
+    def _answerer(self, refine: bool, against: "Result | None", seed: int) -> Answerer:
+        other = self._comparable(against) if against else None
+        return Answerer(self.solution, other, refine, seed, self.extrapolate)
+
+    def _update(self, findings: dict[str, Any]) -> None:
+        self.summary.update(findings)
+        vars(self).pop("filter_margin", None)
+
+    def _comparable(self, other: "Result") -> Solution:
+        if not isinstance(other, Result):
+            raise InputError("the run to compare with must be what `solve` or `load` returned")
+        mine, theirs = ((result.equation.d, result.game.horizon) for result in (self, other))
+        if mine != theirs:
+            sizes = f"{theirs[0]} states and T = {theirs[1]:g}, not {mine[0]} and {mine[1]:g}"
+            raise InputError(f"the run to compare with has {sizes}")
+        return other.solution

@@ -15,7 +15,7 @@ from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.equation import Equation
 from hji_cli.recipe.grid import GridRecipe
-from hji_cli.report.grid_convergence import plot_grid_convergence
+from hji_cli.report.convergence import plot_grid_convergence
 from hji_cli.solvers.grid import GridSolution, check_grid, solve_grid
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.frame import choose_frame

@@ -6,8 +6,6 @@ import torch
 
 import hji_cli
 from hji_cli import InputError
-from hji_cli.analysis.feedback import example_points, single_state_feedback
-from hji_cli.storage.checkpoint import open_run
 
 HARBOUR = Path(__file__).parents[1] / "examples" / "harbour.py"
 X = np.array([[0.3, -0.2], [-1.0, 1.0], [0.5, 0.7]])
@@ -97,12 +95,12 @@ def test_bad_arguments_are_named(solution, t, x, message):
 
 def test_the_recording_of_an_automatic_minimax_is_used_and_faithful(trained):
     run = trained("problem=custom", f"problem.file={HARBOUR}")
-    solution = open_run(run, HARBOUR).solution
-    feedback = single_state_feedback(solution)
-    assert feedback.__name__ == "replayed"
-    t, x = example_points(solution, 30)
-    x = 2 * x
-    rows = [feedback(*point) for point in zip(t.split(1), x.split(1), strict=True)]
-    found = tuple(map(torch.cat, zip(*rows, strict=True)))
-    expected = *solution.actions(t, x), solution.covers(t, x)
+    result = hji_cli.load(run, HARBOUR, extrapolate=True)
+    t, x = torch.linspace(0, result.game.horizon, 30), 2 * result.sample(30)
+    rows = [result._feedback.replay(*point) for point in zip(t.numpy(), x.numpy(), strict=True)]
+    *found, is_right = (
+        torch.from_numpy(np.concatenate(parts)) for parts in zip(*rows, strict=True)
+    )
+    expected = [result.control(t, x), result.disturbance(t, x), result.covers(t, x)]
+    assert is_right.all()
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -75,6 +75,7 @@ def test_the_forms_that_people_save_give_the_same_numbers(content):
         ("t,x0\n0,0\n", "line 1: no column x1"),
         ("x0,x1\n0,0\n", "line 1: no column t"),
         ("t,x0,x1,x0\n0,0,0,1\n", "2 columns are called x0"),
+        ("T,time,x0,x1\n1,0,0,0\n", "'T' and 'time', which is ambiguous"),
         ("t,x0,x1,x2\n0,0,0,0\n", "last state is x1"),
         ("t,x0,x1\n0,5,0,25,1\n", "line 2: 5 cells under a header of 3"),
         ('t,x0,x1,note\n0,0,0,"open\n0,1,1,b\n', "line 2: a quoted cell"),

@@ -1,8 +1,9 @@
 """The keys of hji-eval."""
 
 from dataclasses import field
+from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from hji_cli.errors import InputError
 from hji_cli.schema import bounded, validated
@@ -21,6 +22,8 @@ class EvalConfig:
     exploit: bool = False
     against: Path | None = None
     reference: bool = False
+    risk: float | None = bounded(None, 0, 1)
+    confidence: float = bounded(0.999999, 0, 1)
     simulate: Literal["worst", "random", "none"] | None = None
     start: list[float] | None = None
     paths: int = bounded(1, 1, 1_000_000)
@@ -36,15 +39,12 @@ class EvalConfig:
     def wants_report(self) -> bool:
         return not (self.points or self.simulate or self.slice or self.export)
 
-    def plain(self) -> dict[str, Any]:
-        return {key: str(v) if isinstance(v, Path) else v for key, v in vars(self).items()}
+    @property
+    def given(self) -> list[str]:
+        return [key for key, default in vars(EvalConfig()).items() if getattr(self, key) != default]
 
-    def checked(self) -> Path:
-        """The checkpoint, once it is sure that no key that was given would be ignored."""
-        if self.checkpoint is None:
-            raise InputError("checkpoint=RUN is missing; see hji-eval --help")
-        if self.export and self.export.suffix not in (".pt2", ".npz"):
-            raise InputError("export must end in .pt2 for a controller, or .npz for a value grid")
+    def check(self) -> None:
+        """Refuse a key that would be ignored."""
         if self.simulate and (self.start is None) == (self.points is None):
             raise InputError("simulate needs either start=[x0,x1,…] or points=FILE to start from")
         grid = self.export and self.export.suffix == ".npz"
@@ -52,23 +52,13 @@ class EvalConfig:
         needs = {
             "out": (self.points or self.simulate, "points= or simulate=; plots= places the plots"),
             "refine against": (scores, "points= or the report, without simulate="),
-            "reference": (self.wants_report, "the report; run it on its own"),
+            "reference risk confidence": (self.wants_report, "the report; run it on its own"),
             "start paths steps": (self.simulate, "simulate=worst, random or none"),
             "slice": (grid or not self.export, "export=FILE.npz, or on its own"),
             "at": (self.slice, "slice="),
             "times": (self.slice or grid, "slice= or export=FILE.npz"),
             "nodes": (grid, "export=FILE.npz"),
         }
-        for keys, (met, partner) in needs.items():
-            for key in self._given():
-                if key in keys.split() and not met:
-                    raise InputError(f"{key} goes with {partner}")
-        return self.checkpoint
-
-    def check_for_sweep(self) -> None:
-        for key in self._given():
-            if key not in ("checkpoint", "game", "device"):
-                raise InputError(f"{self.checkpoint} is a sweep; for {key}, name one of its runs")
-
-    def _given(self) -> list[str]:
-        return [key for key, default in vars(EvalConfig()).items() if getattr(self, key) != default]
+        for (keys, (met, partner)), key in product(needs.items(), self.given):
+            if key in keys.split() and not met:
+                raise InputError(f"{key} goes with {partner}")

@@ -1,12 +1,13 @@
 """Closed-loop paths: over the scene they move in, state by state, and as an animation."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 from PIL import Image
@@ -15,22 +16,30 @@ from torch import Tensor
 from hji_cli.analysis.simulate import Paths
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.game import Slice
-from hji_cli.report.planes import Plane
-from hji_cli.report.style import COLOURS, INK, chart, literal, panels
+from hji_cli.report.planes import OBSTACLE, TARGET, Plane, game_sets
+from hji_cli.report.style import INK, chart, literal, panels
+from hji_cli.storage.files import write_atomically
+from hji_cli.storage.guard import WATERMARK
 
 HEAT = LinearSegmentedColormap.from_list("heat", ["#FFFFFF", "#FDE3BD", "#F5A25D", "#C9432F"])
-PATH, TARGET, OBSTACLE = "#0B4F8A", COLOURS[2], "#C9432F"
+PATH = "#0B4F8A"
 TRAIL = LinearSegmentedColormap.from_list("trail", ["#A9C7DF", "#3F88BF", PATH])
 MOST_PATHS, MOST_STATES, FRAMES = 60, 6, 26
 
 
 class Scene:
-    """What paths in a plane steer by: a tube's sets, or else the two costs."""
+    """What paths in a plane steer by: the game's sets, and its two costs."""
 
     def __init__(self, equation: Equation, plane: Slice, paths: Paths):
         self.equation, self.plane = equation, Plane(equation, plane)
-        self.t = paths.t[:, :MOST_PATHS].cpu().numpy()
-        x = paths.x[:, :MOST_PATHS]
+        # Sets that depend on states outside the plane, such as other cars', suit only one path.
+        hidden = equation.d > 2 and bool(game_sets(equation))
+        follows_one = hidden and self._sets_move_with(paths.x[[0, -1], :2].flatten(0, 1))
+        shown = 1 if follows_one else MOST_PATHS
+        self.plane = Plane(equation, plane)
+        self.followed = paths.x[:, 0] if follows_one else None
+        self.t, x = paths.t[:, :shown].cpu().numpy(), paths.x[:, :shown]
+        self.failed = None if paths.failed is None else paths.failed[:shown].cpu().numpy()
         self.s = self.plane.project(x)  # (nodes, n, 2)
         self.wraps = _wraps(equation, x)[..., (self.plane.directions != 0).any(0).cpu()].any(2)
         self.domain: Any = self.plane.lower, *(self.plane.upper - self.plane.lower)
@@ -50,8 +59,11 @@ class Scene:
 
     def draw(self, axes: Any, t: float) -> list[Any]:
         """The scene at time t and the paths until then. Returns the legend's entries."""
-        legend = self._draw_sets(axes, t) if self.equation.is_tube else self._draw_costs(axes, t)
         reached = self.t <= t + 1e-6 * self.equation.T
+        if self.followed is not None:
+            self.plane.move_to(self.followed[max(0, reached.sum() - 1)])
+        legend = [] if self.equation.is_tube else self._draw_costs(axes, t)
+        legend += self._draw_sets(axes, t)
         axes.add_patch(Rectangle(*self.domain, fill=False, ec="#9A9A9A", lw=0.6, ls=(0, (4, 3))))
         drawn = reached[1:] & ~self.wraps
         # Trails fade with age, or they would seem to cross what has since moved over them.
@@ -65,7 +77,10 @@ class Scene:
             *self.s[0].T, s=8, c="white", edgecolors=TRAIL([0.3]), linewidths=0.8, zorder=3
         )
         axes.scatter(*heads.T, s=28, c=PATH, edgecolors="white", linewidths=0.6, zorder=4)
+        if self.failed is not None and self.failed.any():
+            legend += axes.plot(*self.s[0, self.failed].T, "x", ms=5, c=INK, label="fails")
         self.plane.dress(axes, t)
+        axes.set_title(f"t = {t:#.3g}")
         start = Line2D(
             [], [], ls="", marker="o", ms=3.5, mfc="white", mec=TRAIL(0.3), label="start"
         )
@@ -89,18 +104,8 @@ class Scene:
         return legend
 
     def _draw_sets(self, axes: Any, t: float) -> list[Any]:
-        def upper(t: Tensor, x: Tensor) -> Any:
-            return self.equation.bounds(t, x)[1]
-
-        def minus_lower(t: Tensor, x: Tensor) -> Any:
-            lower = self.equation.bounds(t, x)[0]
-            return torch.ones_like(t) if lower is None else -lower
-
-        sets = [("target", TARGET, upper), ("obstacle", OBSTACLE, minus_lower)]
-        if not self.equation.control_minimises:
-            sets = [("obstacle", OBSTACLE, upper)]
         legend = []
-        for name, colour, function in sets:
+        for name, colour, function in game_sets(self.equation):
             u, v, level = self.plane.sample(function, t)
             if level.min() < 0:
                 axes.contourf(u, v, level, [level.min(), 0], colors=[colour], alpha=0.3)
@@ -108,35 +113,47 @@ class Scene:
                 legend.append(Patch(fc=(colour, 0.3), ec=colour, label=name))
         return legend
 
+    def _sets_move_with(self, states: Tensor) -> bool:
+        """Whether the sets look different in the parallel planes through these states (n, d)."""
+        pictures = []
+        for x in states:
+            self.plane.move_to(x)
+            pictures.append([self.plane.sample(f, 0)[2] < 0 for *_, f in game_sets(self.equation)])
+        # A plane that lies wholly inside a set shows nothing of the set's shape.
+        shapes = np.array([picture for picture in pictures if not np.all(picture, (1, 2)).any()])
+        return bool(len(shapes) and (shapes != shapes[0]).mean() > 1e-3)
 
-def plot_scene(path: Path, equation: Equation, plane: Slice, paths: Paths) -> Path:
+
+def plot_scene(path: Path | None, equation: Equation, plane: Slice, paths: Paths) -> Figure:
     """Snapshots of the paths, projected on a plane."""
     scene = Scene(equation, plane, paths)
     with panels(path, 1, 4, (2.7, 3.6), sharey=True) as (figure, all_axes):
         for axes, t in zip(all_axes, np.linspace(scene.t.min(), equation.T, 5)[1:], strict=True):
             legend = scene.draw(axes, t)
         figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), fontsize=9)
-    return path
+    return figure
 
 
-def plot_states(path: Path, equation: Equation, paths: Paths) -> Path:
+def plot_states(path: Path | None, equation: Equation, paths: Paths) -> Figure:
     """The first states, and the first control, against time."""
     shown = min(equation.d, MOST_STATES)
-    rows, columns = (1, shown + 1) if shown < 4 else (2, (shown + 2) // 2)
-    with panels(path, rows, columns, (2.9, 2.4)) as (_, all_axes):
+    used = shown + min(equation.m, 1)
+    rows, columns = (1, used) if used < 5 else (2, (used + 1) // 2)
+    with panels(path, rows, columns, (2.9, 2.4)) as (figure, all_axes):
         _draw_states(all_axes, equation, paths, equation.T)
-        all_axes[shown].plot(paths.t[:, :7].cpu(), paths.a[:, :7, 0].cpu(), lw=1)
-        chart(all_axes[shown], "t", "control a0")
-        for axes in all_axes[shown + 1 :]:
+        for axes in all_axes[shown:used]:
+            axes.plot(paths.t[:, :7].cpu(), paths.a[:, :7, 0].cpu(), lw=1)
+            chart(axes, "t", "control a0")
+        for axes in all_axes[used:]:
             axes.remove()
-    return path
+    return figure
 
 
-def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -> Path:
+def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -> None:
     """A GIF of the paths in a plane or, without one, of the first state against time."""
     scene = Scene(equation, plane, paths) if plane else None
     frames: list[Image.Image] = []
-    with panels(None, size=(4.4, 4.6)) as (figure, (axes,)):
+    with panels(None, size=(4.4, 4.6), shown=False) as (figure, (axes,)):
         figure.set_dpi(110)
         for t in np.linspace(paths.t.min().item(), equation.T, FRAMES):
             for artist in [*axes.collections, *axes.lines, *axes.patches]:
@@ -146,16 +163,16 @@ def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -
                 legend = scene.draw(axes, t)
                 if not frames:
                     figure.legend(handles=legend, loc="outside lower center", ncols=2)
-                axes.set_title(f"t = {t:#.3g}")
             else:
                 _draw_states([axes], equation, paths, t)
             figure.canvas.draw()
             figure.set_layout_engine("none")  # so that the axes hold still
             frames.append(Image.fromarray(np.array(figure.canvas.buffer_rgba())).convert("RGB"))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    durations = [100] * (FRAMES - 1) + [1200]
-    frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
-    return path
+    buffer, timing = io.BytesIO(), {"duration": [100] * (FRAMES - 1) + [1200], "loop": 0}
+    frames[0].save(
+        buffer, "GIF", save_all=True, append_images=frames[1:], comment=WATERMARK, **timing
+    )
+    write_atomically(path, buffer.getvalue())
 
 
 def _draw_states(all_axes: list[Any], equation: Equation, paths: Paths, until: float) -> None:

@@ -218,9 +218,12 @@ class Driver:
             outcome = "met" if met else f"NOT met{budget.remedy}"
             say(f"`target_error={target:g}` was {outcome}.")
         if record.directory and self.config.eval.plots:
-            from hji_cli.report.plots import write_plots
+            from hji_cli.report.plots import plot_run
 
-            write_plots(record.directory / "plots", best.solution, record.rows, reference)
+            safety = best.assessment and best.assessment.safety
+            margin = safety.margin if safety and safety.certified_share else None
+            folder = record.directory / "plots"
+            plot_run(folder, best.solution, record.rows, reference, margin=margin)
         record.save("finished")
         if record.directory:
             say(f"The run is in {record.directory}")

@@ -10,8 +10,10 @@ from hji_cli.errors import InputError
 from hji_cli.storage.run_directory import CHECKPOINT, CONFIG, LOG, METRICS, SUMMARY, SWEEP
 
 WATERMARK = "written by hji"  # in the metadata of every picture and ONNX model
+# Runs of format 1 have none: their plots are Matplotlib's at 170 dpi, their animations 484 × 506.
+FORMAT_1_PICTURE = rb"\A\x89PNG.{37}Software.Matplotlib.{,80}pHYs..\x1a%|\AGIF89a\xe4\x01\xfa\x01"
 HEAD_BYTES = 2**20  # how far into a file its signature is looked for
-RECORDS = {
+RECORDS: dict[str | Path, tuple[str | Path, ...]] = {  # by the file that marks their folder
     CONFIG: (CHECKPOINT, CONFIG, CONFIG.with_name("overrides.yaml"), LOG, METRICS, SUMMARY),
     SWEEP: (SWEEP, "results.csv", "table.csv", "table.tex", "table.txt"),
 }
@@ -22,7 +24,7 @@ class Kind(Enum):
     """What is being written, with the pattern by which an earlier file of that kind is known."""
 
     TABLE = rb"(?s:,value(_\d+)?,grad0\b|\Apath(_\d+)?,start(_\d+)?,t,)"  # answers, or paths
-    PICTURE = rb"(?s:\A(\x89PNG|GIF8).*)" + WATERMARK.encode()
+    PICTURE = rb"(?s:\A(\x89PNG|GIF8).*%s|%s)" % (WATERMARK.encode(), FORMAT_1_PICTURE)
     CHECKPOINT = rb"(?s:\APK.*hji-checkpoint)"
     CONTROLLER = rb"(?s:\APK.{28}archive/(data|models|archive_format))"
     ONNX = rb"(?s:\A.{4})" + WATERMARK.encode()

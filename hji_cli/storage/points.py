@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import Any, NamedTuple, NoReturn, TextIO
 
 import numpy as np
 import torch
@@ -58,14 +58,70 @@ def some_of(rows: Sequence[object], count: int) -> str:
     return ", ".join(map(str, rows[:8])) + (f" and {count - 8:,} more" if count > 8 else "")
 
 
+def last_time(equation: Equation) -> float:
+    """Later times count as this one: T, or 0 in a game with no end, where time does not matter."""
+    return 0.0 if equation.endless else equation.T
+
+
+def early_times(equation: Equation) -> list[float]:
+    """The times at which a value is usually shown."""
+    return sorted({last_time(equation) * share for share in (0, 0.25, 0.5, 0.75)})
+
+
+class Layout(NamedTuple):
+    """Which of a table's columns hold the time, each state, and the reference."""
+
+    time: int | None
+    states: list[int]
+    reference: int | None
+
+    @classmethod
+    def of(cls, header: Sequence[str], equation: Equation) -> "Layout":
+        states = equation.game.state_names
+        numbered = [f"x{i}" for i in range(len(states))]
+        # Exact spellings first: a state may be called Time, or v beside V.
+        exact, loose = defaultdict(list), defaultdict(list)
+        for column, cell in enumerate(header):
+            exact[cell.strip()].append(column)
+            if cell.strip() not in ("t", *states):
+                loose[_folded(cell)].append(column)
+
+        def find(name: str, alias: str = "", required: bool = False) -> int | None:
+            columns = exact[name] or loose[_folded(name)]
+            if name == "t" and not exact[name]:  # T may be the horizon, or a temperature
+                columns = columns + loose[alias]
+            elif not columns and alias and alias not in states:
+                columns = exact[alias] or loose[alias]
+            if len(columns) > 1:
+                spellings = " and ".join(repr(header[column]) for column in columns)
+                cause = f"{len(columns)} columns are called {name}: {spellings}"
+                raise InputError(f"{cause}, which is ambiguous; keep one, or spell it {name}")
+            if required and not columns:
+                wanted = name if alias in (name, "time", *states) else f"{name} (or {alias})"
+                raise InputError(f"no column {wanted} among {', '.join(map(repr, header[:12]))}")
+            return columns[0] if columns else None
+
+        time = find("t", "time", required=not equation.endless)
+        columns: Any = [find(*names, required=True) for names in zip(states, numbered, strict=True)]
+        if states == numbered and find(surplus := f"x{len(states)}") is not None:
+            cause = f"there is a column {surplus}, but the game's last state is {states[-1]}"
+            raise InputError(f"{cause}; if it is no state, rename it")
+        reference = find("reference")
+        return cls(time, columns, None if reference in columns else reference)
+
+
 class PointsFile:
     """A table with columns t, the states and perhaps `reference`, among any others."""
 
     def __init__(self, path: str | Path, equation: Equation):
         self.path, self.equation = Path(path).expanduser(), equation
         self.header_line, self.delimiter, self.header = self._find_header()
-        self.columns = self._find_columns()  # of t, each state, and the reference if any
-        self.has_reference = len(self.columns) > 1 + equation.d
+        try:
+            self.layout = Layout.of(self.header, equation)
+        except InputError as error:
+            self._refuse(self.header_line, str(error))
+        time, states, reference = self.layout
+        self.columns = [column for column in (time, *states, reference) if column is not None]
         self._marks: dict[str, str] = {}  # each decimal mark met, and where
 
     def chunks(self) -> Iterator[Chunk]:
@@ -79,7 +135,7 @@ class PointsFile:
             batch = list(islice(records, size))
 
     def _refuse(self, line: int, cause: str) -> NoReturn:
-        raise InputError(f"{self.path}, line {line}: {cause}")
+        raise InputError(f"{self.path}, line {line}: {cause}") from None
 
     def _open(self) -> TextIO:
         if self.path.exists() and not self.path.is_file():  # it is read more than once
@@ -94,6 +150,7 @@ class PointsFile:
         states = self.equation.game.state_names
         wanted = {"t", "time", *map(_folded, states), *(f"x{i}" for i in range(len(states)))}
         best, most = (0, "", [""]), 0
+        needed = len(states) + (not self.equation.endless)
         with self._open() as file:
             for number in range(1, TITLE_LINES + 1):
                 line = file.readline(csv.field_size_limit())
@@ -102,47 +159,13 @@ class PointsFile:
                     found = len(wanted.intersection(map(_folded, cells)))
                     if found > most:
                         best, most = (number, delimiter, cells), found
-                if most > len(states) and best[1] != " ":  # words of a title may match too
+                if most >= needed and best[1] != " ":  # words of a title may match too
                     break
         if not most:
             names = ", ".join(["t", *states[:3], *["…"] * (len(states) > 3)])
             raise InputError(f"{self.path}: no header with {names}; it must be CSV text in UTF-8")
         number, delimiter, cells = best
         return number, delimiter, cells[1:] if cells[0] == "#" and delimiter == " " else cells
-
-    def _find_columns(self) -> list[int]:
-        states = self.equation.game.state_names
-        numbered = [f"x{i}" for i in range(len(states))]
-        # Exact spellings first: a state may be called T, or v beside V.
-        exact, loose = defaultdict(list), defaultdict(list)
-        for column, cell in enumerate(self.header):
-            exact[cell.strip()].append(column)
-            if cell.strip() not in ("t", *states):
-                loose[_folded(cell)].append(column)
-
-        def find(name: str) -> int | None:
-            columns = exact[name] or loose[_folded(name)]
-            if len(columns) > 1:
-                self._refuse(self.header_line, f"{len(columns)} columns are called {name}")
-            return columns[0] if columns else None
-
-        def either(name: str, alias: str) -> int:
-            column = find(name)
-            if column is None and alias not in states:
-                column = find(alias)
-            if column is None:
-                wanted = name if alias in (name, "time", *states) else f"{name} (or {alias})"
-                found = ", ".join(map(repr, self.header[:12]))
-                self._refuse(self.header_line, f"no column {wanted} among {found}")
-            return column
-
-        columns = [either("t", "time"), *map(either, states, numbered)]
-        surplus = f"x{len(states)}"
-        if states == numbered and find(surplus) is not None:
-            cause = f"there is a column {surplus}, but the game's last state is {states[-1]}"
-            self._refuse(self.header_line, f"{cause}; if it is no state, rename it")
-        reference = find("reference")
-        return columns if reference is None or reference in columns else [*columns, reference]
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not blank, as wide as the header, with the line it starts on."""
@@ -180,14 +203,14 @@ class PointsFile:
             cell = cells[index].strip()
             cause = f"is {cell[:40]!r}, not a finite number" if cell else "is empty"
             self._refuse_cell(lines, index, cause)
-        t = table[:, 0]
-        for row_index in ((t < 0) | (t > equation.T * (1 + ROUNDING))).nonzero()[:1, 0].tolist():
+        if self.layout.time is None:
+            table = torch.cat([torch.zeros_like(table[:, :1]), table], 1)
+        t, x, horizon = table[:, 0], table[:, 1 : 1 + equation.d], equation.game.horizon
+        for row_index in ((t < 0) | (t > horizon * (1 + ROUNDING))).nonzero()[:1, 0].tolist():
             index = row_index * len(self.columns)
-            self._refuse_cell(
-                lines, index, f"is {cells[index].strip()}, outside [0, {equation.T:g}]"
-            )
-        reference = table[:, -1] if self.has_reference else None
-        return Chunk(t.clamp(max=equation.T), table[:, 1 : 1 + equation.d], reference, rows, lines)
+            self._refuse_cell(lines, index, f"is {cells[index].strip()}, outside [0, {horizon:g}]")
+        reference = None if self.layout.reference is None else table[:, -1]
+        return Chunk(t.clamp(max=last_time(equation)), x, reference, rows, lines)
 
     def _check_marks(self, lines: list[int], cells: list[str], text: str) -> None:
         """Refuse a comma or a point that might group thousands."""

@@ -1,14 +1,13 @@
-"""The CSV files that hji-eval writes: commas, decimal points, and the user's cells as they were."""
+"""The CSV files that hji-eval writes: commas, decimal points, and the user's cells as text."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
-from hji_cli.analysis.simulate import Paths
-from hji_cli.problem.equation import Equation
+from hji_cli.storage.files import as_text
 
 
 def numbered(prefix: str, count: int) -> list[str]:
@@ -24,6 +23,14 @@ def apart_from(theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
     return names
 
 
+def with_text_kept(rows: list[list[str]], columns: Iterable[int]) -> list[list[str]]:
+    """The rows, changed in place so that a spreadsheet runs no cell of those columns."""
+    for column in columns:
+        for row in rows:
+            row[column] = as_text(row[column])
+    return rows
+
+
 def encode_rows(
     cells: Iterable[Sequence[object]], numbers: Tensor | None = None, digits: int = 8
 ) -> bytes:
@@ -36,16 +43,3 @@ def encode_rows(
     template = "".join(line[:-2].replace("%", "%%") + ending for line in lines)
     text = template % tuple(numbers.flatten().tolist())
     return text.encode(errors="surrogateescape")
-
-
-def encode_paths(equation: Equation, paths: Paths, per_start: int) -> Iterator[bytes]:
-    """A row for each node of each path. It is a points file too."""
-    states = equation.game.state_names
-    actions = [*numbered("a", equation.m), *numbered("b", equation.k)]
-    path, start, *rest = apart_from(states, ["path", "start", *actions, "cost", "left"])
-    yield encode_rows([[path, start, "t", *states, *rest]])
-    nodes = len(paths.t)
-    for i in range(len(paths.cost)):
-        whole = torch.stack([paths.cost[i], paths.left[i].to(paths.cost)]).expand(nodes, 2)
-        columns = [paths.t[:, i, None], paths.x[:, i], paths.a[:, i], paths.b[:, i], whole]
-        yield encode_rows([[i, i // per_start]] * nodes, torch.cat(columns, 1), digits=7)

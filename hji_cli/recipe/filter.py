@@ -1,0 +1,18 @@
+"""The safety filter's tuned numbers."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FilterRecipe:
+    approach: float = 4.0  # the barrier's rate, over the pace at which play moves the value
+    trial_paths: int = 256  # on which a hostile nominal controller is played against the filter
+    safety_factor: float = 2.0  # on the most that those paths fall short of the margin
+    multipliers: int = 32  # Lagrange multipliers tried at once
+    refinements: int = 2  # of the bracket round the right multiplier, each by that factor
+    candidates: int = 128  # actions tried at once where the barrier is not linear
+    rounds: int = 6  # of that search, each over a third of the last one's range
+    replies: int = 12  # disturbances tried against an action, where the two are coupled
+
+
+DEFAULT_RECIPE = FilterRecipe()
