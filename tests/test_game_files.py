@@ -184,3 +184,9 @@ def pulsed(start=0.3, depth=1.0, offset=1e6, gain=1.0, control=Box([-100] * 2, [
 )
 def test_the_signature_names_what_differs_beyond_rounding(change, parts):
     assert model_differences(signature_of(pulsed()), pulsed(**change)) == parts
+
+
+def test_a_stored_signature_keeps_matching():
+    stored = json.loads((Path(__file__).parent / "data" / "signature.json").read_text())
+    assert model_differences(stored, pulsed(options={"discount": 0.1})) == []
+    assert model_differences(stored, pulsed()) == ["discount"]

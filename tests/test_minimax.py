@@ -420,3 +420,15 @@ def test_a_recorded_minimax_hands_over_its_check_and_a_cautious_one_passes_it():
     assert replayed(Equation(game))[1].tolist() == [False, True]
     a, passed = replayed(Equation(game, recipe=MinimaxRecipe(cautious=True)))
     assert passed.all() and a[:, 0].tolist() == pytest.approx([-1 / 40, -1 / 2], rel=1e-4)
+
+
+def test_independent_axes_of_a_box_are_searched_one_by_one():
+    game = made(
+        Box([-1] * 8, [1] * 8),
+        options={"domain": Box([-1] * 8, [1] * 8)},
+        running_cost=lambda t, x, a, b: 0.3 * (15 * a + x).sin().sum(1),
+    )
+    equation, a = Equation(game), torch.linspace(-1, 1, 4001)[:, None, None]
+    t, x, p = points(equation, 10)
+    least = (0.3 * (15 * a + x).sin() + p * a).amin(0).sum(1)
+    torch.testing.assert_close(hamiltonian(equation, t, x, p), least, atol=2e-3, rtol=0)

@@ -86,6 +86,13 @@ class Box(ActionSet):
             )
         super().__init__((self.lower + self.upper) / 2, (self.upper - self.lower) / 2)
 
+    def axes(self) -> list["Box"]:
+        """The intervals of which this is the product."""
+        return [
+            Box([lower], [upper])
+            for lower, upper in zip(self.lower.tolist(), self.upper.tolist(), strict=True)
+        ]
+
     def sample_unit(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         return 2 * self._uniform(n, self.dim, generator) - 1
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from hji_cli.errors import InputError
 from hji_cli.problem.minimax.affine import find_affine
 from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Position, is_traced, row_sums
-from hji_cli.problem.minimax.plan import MinimaxPlan, find_plan
+from hji_cli.problem.minimax.plan import MinimaxPlan, find_plan, separated
 from hji_cli.problem.minimax.probes import Prober
 from hji_cli.problem.minimax.window import Window, find_windows
 from hji_cli.problem.model import Model
@@ -57,6 +57,7 @@ class Minimax:
         affine = find_affine(self.exact)
         if factors is None and affine is None:
             self.exact = ControlHamiltonian(exact, recipe, find_windows(self.exact))
+            self.exact = ControlHamiltonian(exact, recipe, separated(self.exact))
             free = [i for i, s in enumerate(self.exact.factors) if isinstance(s, Reals)]
             for i, size in [(i, Prober(self.exact).natural_size(i)) for i in free]:
                 self.exact.factors[i].half_width = size
@@ -175,11 +176,7 @@ class Minimax:
     @torch.no_grad()
     def _planned(self, hamiltonian: ControlHamiltonian, tune: bool = True) -> MinimaxPlan:
         prober = Prober(hamiltonian)
-        probes = prober.points(hamiltonian.recipe.reach)
-        finite = probes.value().isfinite()
-        if not finite.any():
-            raise InputError("drift or running_cost is NaN or infinite all over the domain")
-        return find_plan(prober, probes[finite], hamiltonian.everyone, tune)
+        return find_plan(prober, prober.finite_points(), hamiltonian.everyone, tune)
 
     def _mended(self, chosen: Position, foretold: Tensor, sound: Tensor | None) -> Terms:
         """Solve afresh the rows that failed. Nothing is remembered, so runs stay repeatable."""

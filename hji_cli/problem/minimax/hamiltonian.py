@@ -8,6 +8,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -30,7 +31,7 @@ def is_traced(x: Tensor) -> bool:
 class ControlHamiltonian:
     """The factors of both action sets, the control's first, and who plays them to what end.
 
-    `factors` takes the place of the game's own, in their order.
+    `factors` takes the place of the game's own: windows in them, or their axes one by one.
     """
 
     def __init__(self, model: Model, recipe: MinimaxRecipe, factors: list[ActionSet] | None = None):
@@ -38,7 +39,8 @@ class ControlHamiltonian:
         self.factors = list(
             map(copy.copy, factors or game.control.factors + game.disturbance.factors)
         )
-        self.everyone, self.controls = tuple(range(len(self.factors))), len(game.control.factors)
+        self.everyone = tuple(range(len(self.factors)))
+        self.controls = sum(end <= model.m for end in accumulate(s.dim for s in self.factors))
         self.control_first = game.order == "control_first"
         self.sign_of_control = 1 if model.control_minimises else -1
         self.references = [factor.reference() for factor in self.factors]

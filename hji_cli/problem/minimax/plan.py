@@ -6,10 +6,13 @@ from itertools import combinations
 import torch
 
 from hji_cli.problem.minimax.effort import find_search
-from hji_cli.problem.minimax.hamiltonian import Group, Optimum, Position
+from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Group, Optimum, Position
 from hji_cli.problem.minimax.probes import ROUNDING, TOLERANCE, Prober
 from hji_cli.problem.minimax.quadratic import Quadratic, find_quadratic
 from hji_cli.problem.minimax.search import Search
+from hji_cli.problem.sets import ActionSet, Box
+
+_MOST_AXES = 16  # of a box that is searched an axis at a time
 
 
 @dataclass
@@ -67,11 +70,28 @@ def find_plan(prober: Prober, probes: Position, factors: Group, tune: bool = Tru
     return MinimaxPlan(quadratics, searches, [q.group for q in quadratics] + searched)
 
 
+def separated(hamiltonian: ControlHamiltonian) -> list[ActionSet]:
+    """The factors, with a box cut into its axes if it needs a search and some are independent."""
+    factors = list(hamiltonian.factors)
+    for i, box in reversed(list(enumerate(factors))):
+        if not isinstance(box, Box) or not 1 < box.dim <= _MOST_AXES:
+            continue
+        prober = Prober(hamiltonian)
+        if find_quadratic(prober, prober.finite_points()[:128], (i,)):
+            continue
+        trial = [*factors[:i], *box.axes(), *factors[i + 1 :]]
+        prober = Prober(ControlHamiltonian(hamiltonian.model, hamiltonian.recipe, trial))
+        own = tuple(range(i, i + 1 + len(trial) - len(factors)))
+        if len(_groups(prober, prober.finite_points(), own)) > 1:
+            factors = trial
+    return factors
+
+
 def _groups(prober: Prober, probes: Position, factors: Group) -> list[Group]:
     """Factors belong together if the effect of one on L depends on the other."""
     if len(factors) < 2:
         return [factors] if factors else []
-    one, other = prober.shuffled(probes, factors), prober.shuffled(probes, factors)
+    one, other = prober.shuffled(probes, factors), prober.testing(probes, factors)
     base = one.value()
 
     def change(group: Group) -> torch.Tensor:

@@ -5,6 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from hji_cli.errors import InputError
 from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Group, Position
 from hji_cli.problem.sets import ActionSet, Finite, Reals
 from hji_cli.problem.switches import switching_points
@@ -30,6 +31,14 @@ class Prober:
         x, sizes = model.domain.embed(z), 10 ** (2.5 * self._uniform(n, 1) - 1.5)
         time = min(model.T, 1 / model.discount) if model.discount else model.T
         return self.hamiltonian.at(t, x, self.gradients(x, sizes * self.spread(time)))
+
+    def finite_points(self) -> Position:
+        """Those of `points`, out to where paths may go, at which the model has a value."""
+        probes = self.points(self.hamiltonian.recipe.reach)
+        finite = probes.value().isfinite()
+        if not finite.any():
+            raise InputError("drift or running_cost is NaN or infinite all over the domain")
+        return probes[finite]
 
     def spread(self, time: float) -> float:
         """About how much v varies over the domain, if running costs add up for this long."""
@@ -76,8 +85,14 @@ class Prober:
         factors = self.hamiltonian.factors
         return position.moved({i: self.actions(factors[i], len(position)) for i in group})
 
+    def testing(self, position: Position, group: Group) -> Position:
+        """Likewise, with the first rows at `switching` points, which chance would miss."""
+        few = torch.arange(min(48, len(position) // 2))
+        wells = self.switching(position[few], group)
+        return self.shuffled(position, group).moved_at(few, {i: wells.z[i] for i in group})
+
     def switching(self, position: Position, group: Group) -> Position:
-        """Likewise, moved on to switching points of L: the middles and edges of narrow wells."""
+        """With actions at switching points of L: the middles and edges of narrow wells."""
         hamiltonian, start = self.hamiltonian, self.shuffled(position, group)
         smooth = tuple(i for i in group if not isinstance(hamiltonian.factors[i], Finite))
         if not smooth:

@@ -75,9 +75,7 @@ class Quadratic:
 def find_quadratic(prober: Prober, probes: Position, group: Group) -> Quadratic | None:
     """The simplest closed form that predicts L at random actions on every probe, if any does."""
     value, (slope,) = probes.value_and_slopes([group])
-    trial, few = prober.shuffled(probes, group), torch.arange(min(48, len(probes) // 2))
-    wells = prober.switching(probes[few], group)
-    trial = trial.moved_at(few, {i: wells.z[i] for i in group})
+    trial = prober.testing(probes, group)
     change, step = trial.value() - value, trial.of(group) - probes.of(group)
     allowed = TOLERANCE * (row_sums(slope.abs()) + change.abs()) + ROUNDING * value.abs()
     for guess in _guesses(probes, group, slope):

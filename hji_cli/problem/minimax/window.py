@@ -36,6 +36,12 @@ class Window(Box):
         """Whether each action is on an edge that the whole set does not have, (n,)."""
         return (z.clamp(self.floor, self.ceiling) != z).any(1)
 
+    def axes(self) -> list[Box]:
+        if not isinstance(self.whole, Box):  # a wider window in a ball is no product
+            return [self]
+        ends = zip(self.whole.axes(), self.lower[:, None], self.upper[:, None], strict=True)
+        return [Window(*each) for each in ends]
+
     def widened(self, ratio: float) -> ActionSet:
         reach = ratio * self.half_width
         return _window(self.whole, self.centre - reach, self.centre + reach, 1.5)
