@@ -97,7 +97,9 @@ def test_a_smooth_game_has_none(name):
 
 def test_a_large_constant_is_more_than_float32_resolves():
     assert Equation(made(terminal_cost=lambda x: 1e6 + squares(x))).float32_rounding > 1e-2
-    assert Equation(made()).float32_rounding < 1e-6
+    far = made(Reals(2), running_cost=lambda t, x, a, b: squares(a - 500))
+    for game in (made(), far, BUILT_IN["escape"](), BUILT_IN["merton"]()):
+        assert Equation(game).float32_rounding < 1e-6
 
 
 def test_the_support_is_where_noise_and_drift_let_the_states_go():

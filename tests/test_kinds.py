@@ -260,3 +260,18 @@ def test_features_and_a_projection_reach_the_equation():
     x = equation.sample(5)
     torch.testing.assert_close(squares(x), torch.ones(5))
     assert equation.features(x).shape == (5, 1) and Equation(made()).features(x) is None
+
+
+@pytest.mark.parametrize("bend", [-5.0, 0.0, 2.0, 20.0])
+def test_unbounded_players_who_both_set_the_noise_find_their_saddle(bend):
+    game = made(
+        Reals(1),
+        Reals(1),
+        drift=lambda t, x, a, b: torch.cat([a, b], 1),
+        diffusion=lambda t, x, a, b: 0.3 * torch.cat([a + b, b + 1], 1)[:, :, None],
+        running_cost=lambda t, x, a, b: squares(a) - 4 * squares(b),
+    )
+    p, k = torch.tensor([[-1.0, -3.0]]), 0.09 * bend
+    found = Equation(game).policy(p[:, 0] * 0, 0 * p, p, bend * torch.eye(2)[None])
+    curvature, slope = torch.tensor([[2 + k, k], [k, 2 * k - 8]]), p[0] + torch.tensor([0, k])
+    torch.testing.assert_close(torch.cat(found, 1)[0], -torch.linalg.solve(curvature, slope))

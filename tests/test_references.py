@@ -6,7 +6,8 @@ import torch
 from hji_cli import InputError
 from hji_cli.games.catalog import BUILT_IN, GameSpec, all_parameters, build_game
 from hji_cli.problem.equation import Equation
-from hji_cli.references import lookup, recipe, reference_for
+from hji_cli.references import lookup, reference_for
+from hji_cli.references import spec as table_spec
 from hji_cli.references.terms import terms_of
 from hji_cli.solvers.grid import solve_grid
 from hji_cli.solvers.settings import GridSettings
@@ -43,14 +44,18 @@ def test_every_built_in_game_has_a_reference_that_ends_at_g(spec):
     reference, equation = reference_for(spec), Equation(build_game(spec), dtype=torch.float64)
     t, x = sample(spec, equation.T)
     assert reference.accuracy < (5e-3 if spec.name == "air3d" else 2e-4)
+    if equation.endless:  # it ends at its exit instead
+        x = x / x.norm(dim=1, keepdim=True)
+        assert reference.value(t, x).abs().max() < 1e-6 < reference.value(t, x / 2).min()
+        return
     assert distance(reference.value(t, x), equation.terminal(x)) < reference.accuracy + 1e-9
     assert reference.value(t.float(), x.float()).dtype == torch.float32
 
 
 def test_what_ships_is_what_the_defaults_need_and_is_small():
-    needed = {term.recipe.filename for name in ON_A_GRID for term in terms(name)}
-    assert {path.name for path in recipe.SHIPPED.iterdir()} == needed
-    assert sum(path.stat().st_size for path in recipe.SHIPPED.iterdir()) < 1.5e6
+    needed = {term.spec.filename for name in ON_A_GRID for term in terms(name)}
+    assert {path.name for path in table_spec.SHIPPED.iterdir()} == needed
+    assert sum(path.stat().st_size for path in table_spec.SHIPPED.iterdir()) < 1.5e6
 
 
 @pytest.mark.parametrize(
@@ -82,7 +87,7 @@ def test_only_distinct_pairs_need_a_table_of_their_own():
     sigma[7, 2] = 0.05
     *pairs, publisher = terms("pubsub", N=4, theta=[0.1, 0.2, 0.1, 0.1], sigma=sigma.tolist())
     assert [term.states for term in pairs] == [[[0, 1, 2], [0, 5, 6]], [[0, 3, 4]], [[0, 7, 8]]]
-    root, rows = sigma.new_tensor(pairs[2].recipe.parameters["sigma"]), sigma[[0, 7, 8]]
+    root, rows = sigma.new_tensor(pairs[2].spec.parameters["sigma"]), sigma[[0, 7, 8]]
     torch.testing.assert_close(root @ root.T, rows @ rows.T)
     assert publisher.weight == 4
 
@@ -117,7 +122,7 @@ def test_other_parameters_are_computed_on_request_and_cached(cache, monkeypatch)
 
     (path,) = cache.iterdir()
     with monkeypatch.context() as newer:
-        newer.setattr(recipe, "VERSION", recipe.VERSION + 1)
+        newer.setattr(table_spec, "VERSION", table_spec.VERSION + 1)
         assert reference_for(spec) is None
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="damaged"):

@@ -20,11 +20,22 @@ _SYNONYMS = {
     "terminal_cost": ("terminal", "final_cost", "g"),
     "target": ("goal", "reach"),
     "obstacle": ("avoid", "constraint"),
-    "exit_set": ("exit", "exits", "stop", "stop_set", "stopping_set", "absorbing", "boundary"),
+    "exit_set": (
+        "exit",
+        "exits",
+        "exit_region",
+        "stop",
+        "stop_set",
+        "stopping_set",
+        "absorbing",
+        "boundary",
+    ),
     "exit_cost": ("boundary_cost", "boundary_value", "stop_cost", "stopping_cost", "exit_value"),
     "features": ("embed", "embedding"),
     "project": ("projection", "normalize", "normalise"),
 }
+_OPTIONAL = ("exit_set", "exit_cost", "features", "project")
+_OTHER_COUNTS = {"diffusion": (4,), "exit_set": (1,), "exit_cost": (1,)}  # of likely arguments
 _INPUTS = {"t", "time", "x", "a", "u", "action", "control", "b", "d", "w", "disturbance", "p", "v"}
 
 
@@ -89,16 +100,16 @@ def _refuse_misspelt(game: Game, code: "_Code") -> None:
     """A method that nothing calls, and that resembles a missing one, would be silently ignored."""
     missing = [method for method in ARGUMENTS if not defines(game, method)]
     for name in sorted(code.methods.keys() - code.read - set(dir(Game))):
-        alike = [method for method in missing if name in _SYNONYMS.get(method, ())]
-        # `exact_cost` and the like are no misspellings of the short new names.
-        close = difflib.get_close_matches(name.lower(), missing, cutoff=0.7)
-        for method in alike + [each for each in close if not name.startswith("exact")]:
-            counts = [
-                len(ARGUMENTS[method]),
-                *{"diffusion": [4], "exit_set": [1], "exit_cost": [1]}.get(method, []),
-            ]
-            function = getattr(game, name)
-            if callable(function) and any(_takes(function, count) for count in counts):
+        if isinstance(inspect.getattr_static(game, name), property | cached_property):
+            continue
+        for method in missing:
+            # Honest names, such as `predict` and `exact_cost`, come close to the short ones.
+            cutoff = 0.85 if method in _OPTIONAL else 0.7
+            is_close = difflib.get_close_matches(name.lower(), [method], cutoff=cutoff)
+            counts = len(ARGUMENTS[method]), *_OTHER_COUNTS.get(method, ())
+            if (is_close or name in _SYNONYMS.get(method, ())) and any(
+                _takes(getattr(game, name), count) for count in counts
+            ):
                 raise InputError(f"the method {name} is never called; did you mean {method}?")
 
 
@@ -131,7 +142,7 @@ def _may_be_attribute(game: Game, method: str, code: "_Code") -> bool:
         return False
     if method in ("target", "obstacle"):
         return method in code.read or not isinstance(value, ActionSet)
-    return method in ("features", "project", "exit_set", "exit_cost") and method in code.read
+    return method in _OPTIONAL and method in code.read
 
 
 class _Code:

@@ -161,16 +161,16 @@ class Equation(Model):
         Above about 1e-4 it shows in a result, and near 1 the variation is lost altogether.
         """
         exact, points = self.exact, Prober(self.automatic.exact).points()
-        rests = self.automatic.exact.resting(points).terms()[3]
-        pays = [exact.terminal(points.x), self.T * rests]
+        t, x = (part[:128].to(self.device, self.dtype) for part in (points.t, points.x))
+        flat = torch.zeros_like(x).diag_embed() if self.controls_noise else None
+        running = self.T * self.greedy(t, x, 0 * x, flat)[1].to("cpu", torch.float64)
+        ends = [] if self.endless and not self.is_tube else [exact.terminal(points.x)]
         if exact.objective.has_exit:
-            pays.append(exact.objective.exit_cost(points.t, points.x))
-        sizes = torch.stack(pays).nan_to_num(0, 0, 0)
-        level, spread = float(sizes.abs().mean(1).sum()), float(sizes.std(1).sum())
-        if exact.objective.has_exit:  # when and where play stops varies too
-            spread += float(
-                sizes[1].abs().mean() + (sizes[0] - sizes[2]).abs().mean() * (not self.endless)
-            )
+            ends.append(exact.objective.exit_cost(points.t, points.x))
+            running = torch.cat([running, 0 * running])  # play may stop at once
+        pays = [pay.nan_to_num(0, 0, 0) for pay in (running, torch.cat(ends or [0 * running]))]
+        level = sum(float(pay.abs().mean()) for pay in pays)
+        spread = sum(float(pay.std()) for pay in pays)
         offset = float((exact.domain.centre.abs() / exact.domain.half_width).max())
         varies = spread > 1e-14 * level
         return torch.finfo(torch.float32).eps * max(level / spread if varies else 0, offset)

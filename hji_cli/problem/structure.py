@@ -192,7 +192,7 @@ def _kinds(response: Response, blocks: Blocks, agents: Blocks, hubs: list[int]) 
         # Along each run from its first block, and then round each ring.
         seen = set()
         for i in sorted(successors, key=set(successors.values()).__contains__):
-            while i not in seen and (j := successors.get(i)) is not None and j not in seen:
+            while i not in seen and i in successors and (j := successors[i]) not in seen:
                 seen.add(i)
                 moved = [image[state] for state in blocks[i]]
                 if torch.allclose(response.covariance(blocks[i]), response.covariance(moved)):
@@ -218,7 +218,8 @@ def _mirrors(response: Response, agents: Blocks, hubs: list[int]) -> Blocks:
     signs = torch.ones(len(candidates), d, dtype=torch.float64)
     for row, states in zip(signs, candidates, strict=True):
         row[states] = -1
-    rows, basis = [], []
+    rows: list[int] = []
+    basis: list[int] = []
     for row in response.mirrors(signs).nonzero()[:, 0].tolist():
         bits = sum(1 << state for state in candidates[row])
         for known in basis:  # Gaussian elimination, modulo 2

@@ -18,7 +18,7 @@ class MinimaxRecipe:
     # How many times as wide the next window is, for optima on the edge of one.
     widening: float = 8.0
     # An unbounded action that sets the noise is in doubt beyond this many times its usual size.
-    boldest: float = 30.0
+    boldest: float = 20.0
     # With no end, paths count as settled after this many of the game's own time scales.
     settling: float = 5.0
     # Lines along which each method is scanned for irregularities; fewer beyond 20 states.

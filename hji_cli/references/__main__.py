@@ -4,7 +4,7 @@ import sys
 import time
 
 from hji_cli.games.catalog import GameSpec, all_parameters, build_game
-from hji_cli.references.recipe import SHIPPED
+from hji_cli.references.spec import SHIPPED
 from hji_cli.references.terms import terms_of
 
 EFFORTS = {"obstacle2d": 2.0, "pubsub": 12.0, "air3d": 5.0}
@@ -13,8 +13,8 @@ EFFORTS = {"obstacle2d": 2.0, "pubsub": 12.0, "air3d": 5.0}
 def rebuild(name: str) -> None:
     spec = GameSpec(name)
     for term in terms_of(build_game(spec), all_parameters(spec)):
-        began, path = time.monotonic(), SHIPPED / term.recipe.filename
-        table = term.recipe.compute(EFFORTS[name])
+        began, path = time.monotonic(), SHIPPED / term.spec.filename
+        table = term.spec.compute(EFFORTS[name])
         table.save(path)
         for stale in set(SHIPPED.glob(f"{path.name.split('-')[0]}-*.npz")) - {path}:
             stale.unlink()

@@ -29,7 +29,7 @@ def reference_for(
     if hasattr(game, "exact_value"):
         return Reference(game.exact_value, None, 0.0, "the exact formula")
     terms = terms_of(game, all_parameters(spec))
-    missing = [term.recipe for term in terms if term.recipe.find() is None]
+    missing = [term.spec for term in terms if term.spec.find() is None]
     if missing and not compute:
         return None
 
@@ -37,14 +37,14 @@ def reference_for(
         if progress:
             progress((done + fraction) / len(missing))
 
-    for done, recipe in enumerate(missing):
-        recipe.cached.parent.mkdir(parents=True, exist_ok=True)  # fail before the work, not after
-        recipe.compute(EFFORT, partial(report, done)).save(recipe.cached)
+    for done, wanted in enumerate(missing):
+        wanted.cached.parent.mkdir(parents=True, exist_ok=True)  # fail before the work, not after
+        wanted.compute(EFFORT, partial(report, done)).save(wanted.cached)
     return _sum(game, terms)
 
 
 def _sum(game: Game, terms: list[Term]) -> Reference:
-    tables = [Table.load(term.recipe.find() or term.recipe.cached) for term in terms]
+    tables = [Table.load(term.spec.find() or term.spec.cached) for term in terms]
 
     def formula(t: Tensor, x: Tensor) -> Tensor:
         total = torch.zeros_like(t)

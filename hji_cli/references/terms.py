@@ -9,14 +9,14 @@ from torch import Tensor
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.game import Game
 from hji_cli.problem.sets import Box
-from hji_cli.references.recipe import Recipe
+from hji_cli.references.spec import TableSpec
 
 
 @dataclass
 class Term:
     """weight · Σ table(t, x[states]) over the rows of `states`."""
 
-    recipe: Recipe
+    spec: TableSpec
     states: list[list[int]]
     weight: float = 1.0
 
@@ -49,16 +49,16 @@ def terms_of(game: Game, parameters: dict[str, Any]) -> list[Term]:
     on its own. One table for a pair therefore serves every publisher_weight and r.
     """
     if not isinstance(game, PubSub):
-        return [Term(Recipe(type(game), parameters), [list(range(game.domain.dim))])]
+        return [Term(TableSpec(type(game), parameters), [list(range(game.domain.dim))])]
     terms: dict[str, Term] = {}
     for block, theta in zip(game.blocks, game.theta.tolist(), strict=True):
         states = list(block.states)
         noise = _square_noise(game.sigma, states)
         pair = {"N": 1, "theta": theta, "sigma": noise, "publisher_weight": 0.0, "r": 0.0}
-        recipe = Recipe(PubSub, parameters | pair)
-        terms.setdefault(recipe.filename, Term(recipe, [])).states.append(states)
+        spec = TableSpec(PubSub, parameters | pair)
+        terms.setdefault(spec.filename, Term(spec, [])).states.append(states)
     alone = {name: parameters[name] for name in ("a", "alpha", "r", "T")}
-    publisher = Recipe(Publisher, alone | {"sigma": _square_noise(game.sigma, [0])[0][0]})
+    publisher = TableSpec(Publisher, alone | {"sigma": _square_noise(game.sigma, [0])[0][0]})
     return [*terms.values(), Term(publisher, [[0]], game.publisher_weight * game.N)]
 
 

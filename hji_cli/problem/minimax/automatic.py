@@ -64,8 +64,7 @@ class Minimax:
         factors, self._affine = placed((self.exact.factors, affine), model.device, model.dtype)
         self.hamiltonian = ControlHamiltonian(model, recipe, factors)
         self._windows = {i: s for i, s in enumerate(factors) if isinstance(s, Window)}
-        # Unbounded actions that set the noise: D²v of the wrong sign leaves them no optimum.
-        self._gamblers = [i for i in self.exact.noise_setters if isinstance(factors[i], Reals)]
+        self._limits = placed(self._limits_on_risk(), model.device, model.dtype)
 
     @property
     def is_numerical(self) -> bool:
@@ -110,16 +109,14 @@ class Minimax:
         rounding = 64 * torch.finfo(p.dtype).eps * (row_sums(flow.abs()) + c.abs())
         error = (row_sums(flow) + c - optimum.value).abs()
         foretold = error <= rounding.add(optimum.scale, alpha=1e-4)
-        sound = optimum.sound
-        for i in self._gamblers:
-            moderate = chosen.z[i].abs().amax(1) <= self.exact.recipe.boldest
-            sound = moderate if sound is None else sound & moderate
-        right = foretold if sound is None else foretold & sound
+        right = foretold if optimum.sound is None else foretold & optimum.sound
+        for i, limit in self._limits.items():
+            right = right & _within(chosen.z[i], limit)
         for i, window in self._windows.items():
             right = right & ~window.confines(chosen.z[i])
         if traced and checks is not None:
             checks.append(right)
-        return terms if traced or right.all() else self._mended(chosen, foretold, sound)
+        return terms if traced or right.all() else self._mended(chosen, foretold, optimum.sound)
 
     def way(self) -> str:
         """Which way was taken, for each player."""
@@ -180,13 +177,11 @@ class Minimax:
 
     def _mended(self, chosen: Position, foretold: Tensor, sound: Tensor | None) -> Terms:
         """Solve afresh the rows that failed. Nothing is remembered, so runs stay repeatable."""
-        wrong = ~foretold if sound is None else ~(foretold & sound)
-        if self._gamblers and sound is not None and not sound.all():
-            rows, boldest = (~sound).nonzero()[:, 0], self.exact.recipe.boldest
-            moves = self.plan.solve(self._risk_averse(chosen[rows])).moves
-            for i in self._gamblers:
-                moves[i] = moves[i].nan_to_num(0).clamp(-(boldest**2), boldest**2)
-            chosen, wrong = chosen.moved_at(rows, moves), wrong & sound
+        sound = torch.ones_like(foretold) if sound is None else sound
+        wrong = ~(foretold & sound)
+        if self._limits:
+            chosen, tamed = self._tamed(chosen, sound)
+            wrong &= ~tamed
         if wrong.any():
             chosen = self._replanned(chosen, wrong.nonzero()[:, 0])
         a, b = self.hamiltonian.actions(chosen.z)
@@ -214,6 +209,31 @@ class Minimax:
         moves = {i: torch.cat([piece[i] for piece in pieces]) for i in self.exact.everyone}
         return position.moved_at(rows, moves)
 
+    def _limits_on_risk(self) -> dict[int, Tensor]:
+        """The sizes (m,) beyond which each unbounded factor that sets the noise is in doubt.
+
+        Under D²v of the wrong sign it has no optimum, and under next to none a huge one.
+        """
+        exact = self.exact
+        free = [i for i in exact.noise_setters if isinstance(exact.factors[i], Reals)]
+        moves = self.exact_plan.solve(Prober(exact).points()[:128]).moves if free else {}
+        usual = {i: moves[i].abs().nanquantile(0.95, dim=0) for i in free}
+        return {i: (3 * size).clamp_min(exact.recipe.boldest) for i, size in usual.items()}
+
+    def _tamed(self, chosen: Position, sound: Tensor) -> tuple[Position, Tensor]:
+        """With risk-averse actions where the optimum is missing or far bolder; and those rows."""
+        bold = [~_within(chosen.z[i], limit) for i, limit in self._limits.items()]
+        rows = torch.stack([~sound, *bold]).any(0).nonzero()[:, 0]
+        if not len(rows):
+            return chosen, ~sound
+        moves, keeps = self.plan.solve(self._risk_averse(chosen[rows])).moves, sound[rows]
+        for i, limit in self._limits.items():
+            most = self.exact.recipe.boldest * limit
+            moves[i] = moves[i].nan_to_num(0).clamp(-most, most)
+            keeps = keeps & _within(chosen.z[i][rows], limit.maximum(3 * moves[i].abs()))
+        rows, moves = rows[~keeps], {i: z[~keeps] for i, z in moves.items()}
+        return chosen.moved_at(rows, moves), torch.zeros_like(sound).index_fill(0, rows, True)
+
     def _risk_averse(self, position: Position) -> Position:
         """The points with a D²v under which more noise costs the player who sets it.
 
@@ -230,6 +250,10 @@ class Minimax:
         return self.hamiltonian.at(
             position.t, position.x, torch.cat([gradient, hessian.flatten(1)], 1)
         )
+
+
+def _within(z: Tensor, limit: Tensor) -> Tensor:
+    return (z.abs() <= limit).all(1)
 
 
 def _on_cpu(position: Position) -> list[Tensor]:

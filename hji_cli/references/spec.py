@@ -20,7 +20,7 @@ TOLERANCE = 1e-5
 
 
 @dataclass
-class Recipe:
+class TableSpec:
     """The value of `kind(**parameters)`, with every one of its parameters named."""
 
     kind: type[Game]
