@@ -203,7 +203,8 @@ def test_algorithm_1_converges_geometrically_to_the_nonlinear_solution(tmp_path)
     assert errors[0] > 0.1
     assert all(error < 2 * 0.5**n for n, error in enumerate(errors))
     assert errors[-1] < 1e-4
-    assert plot_grid_convergence(tmp_path / "plot.png", solution.history).stat().st_size > 10_000
+    plot_grid_convergence(tmp_path / "plot.png", solution.history)
+    assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 
 def test_the_first_iterate_is_the_cost_of_the_policies_that_are_greedy_for_g():
