@@ -1,7 +1,6 @@
 """Fit a first network to a game: its scales, its features, its size and its blocks."""
 
 import math
-from collections.abc import Hashable
 from dataclasses import replace
 
 import torch
@@ -12,6 +11,7 @@ from hji_cli.problem.equation import Equation
 from hji_cli.problem.noise import Noise
 from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
+from hji_cli.solvers.pinn.blocks import choose_blocks
 from hji_cli.solvers.pinn.drift_rates import spectral_radius
 from hji_cli.solvers.pinn.features import Features, FeatureSpec
 from hji_cli.solvers.pinn.network import Network
@@ -20,7 +20,7 @@ from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.terminal import has_kink, terminal_curvature
 from hji_cli.solvers.pinn.viscosity import is_smoothing
-from hji_cli.solvers.settings import NetworkSettings, Settings
+from hji_cli.solvers.settings import Settings
 
 NEAR = 3.0  # in half-widths of the domain: pilot points further out set no scale
 MANY_STATES = 16  # beyond this a network has too few units to bend each state by itself
@@ -31,7 +31,7 @@ def design(
 ) -> tuple[Ansatz, Network]:
     """`seconds` is the wall time allowed, if the run is counted in time."""
     asked = settings.network
-    blocks, kinds = _blocks(equation, asked)
+    blocks, kinds = choose_blocks(equation, asked)
     width, depth, waves = _size(equation, settings.recipe.pinn, max(map(len, blocks)), len(blocks))
     if len(blocks) == 1 and repays_width(equation, settings, seconds):
         width = max(width, 48)  # a narrower one stalls at about 3e-4
@@ -58,7 +58,7 @@ def design(
 
 def adopt(equation: Equation, old: NetworkSolution) -> tuple[Ansatz, Network]:
     """An earlier solution's design, for a warm start."""
-    blocks, kinds = _blocks(equation, old.settings)
+    blocks, kinds = choose_blocks(equation, old.settings)
     shares_more = len(set(zip(kinds, old.network.kinds, strict=False))) > len(
         set(old.network.kinds)
     )
@@ -91,18 +91,6 @@ def _size(
     if states <= 8:
         return 48, 5, False
     return (80, 4, False) if states <= MANY_STATES else (128, 3, True)
-
-
-def _blocks(equation: Equation, settings: NetworkSettings) -> tuple[list[list[int]], list[int]]:
-    """The states of each block, and the index of the weights that it uses."""
-    if settings.kind != "factored":
-        return [list(range(equation.d))], [0]
-    blocks = equation.game.blocks
-    if not blocks:
-        raise InputError("`network=factored` needs a game that declares `blocks` of states")
-    seen: dict[Hashable, int] = {}
-    labels = [object() if block.kind is None else block.kind for block in blocks]
-    return [list(b.states) for b in blocks], [seen.setdefault(k, len(seen)) for k in labels]
 
 
 def _pilot(equation: Equation, settings: Settings, generator: torch.Generator) -> CollocationPoints:
