@@ -1,7 +1,4 @@
-# docs/evaluate.md describes every key. A key left out has the default in its dataclass.
+# For --info and shell completion. docs/evaluate.md describes every key; EvalConfig has the defaults.
 defaults:
+  - eval_defaults
   - _self_
-
-checkpoint: null
-device: auto
-seed: 0

@@ -28,20 +28,20 @@ from hji_cli.errors import InputError
 from hji_cli.run.config import CONF, register_resolvers
 from hji_cli.schema import Schema, flatten, keys_of, nearest
 
-OPEN_KEYS = (
-    "hydra.callbacks",
-    "hydra.job.env_set.",
-    "hydra.launcher.additional_parameters.",
-    "hydra.sweeper.params",
-)
+OPEN_KEYS = ("hydra.callbacks", "hydra.job.env_set.", "hydra.launcher.additional_parameters.")
+PARAMS = "hydra.sweeper.params"
 DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 EXTRAS = {"hydra/launcher": "hji[joblib] and hji[slurm] add", "hydra/sweeper": "hji[optuna] adds"}
 
 
 def read_config(name: str, schema: type[Schema], arguments: argparse.Namespace) -> Schema:
-    """conf/<name>.yaml with the command line's overrides, validated. `Path` fields are paths."""
-    composer = Composer(name, schema, arguments)
-    return schema(**plain(composer.compose(composer.overrides)))
+    """The keys of a command with no groups, validated. Composing would cost it 0.15 s."""
+    composer = Composer(name, schema, arguments, has_groups=False)
+    config = OmegaConf.create(asdict(cast(Any, schema())))
+    with hydra_errors():
+        for override in composer.single(composer.overrides):
+            OmegaConf.update(config, override.key_or_group, override.value())
+    return schema(**plain(config))
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -75,22 +75,28 @@ class UserFilesFirst(SearchPathPlugin):
 class Composer:
     """Composes conf/<name>.yaml over the schema's defaults. Hydra answers --info and its like."""
 
-    def __init__(self, name: str, schema: Any, arguments: argparse.Namespace):
+    def __init__(
+        self, name: str, schema: Any, arguments: argparse.Namespace, has_groups: bool = True
+    ):
         folder = arguments.config_dir and arguments.config_dir.expanduser().absolute()
-        if folder and not folder.is_dir():
-            raise InputError(f"--config-dir {folder} is not a directory")
-        UserFilesFirst.folder = folder
-        Plugins.instance().register(UserFilesFirst)
+        if folder and not (has_groups and folder.is_dir()):
+            raise InputError(f"--config-dir {folder} is not a directory of groups for hji-{name}")
+        self.name, UserFilesFirst.folder = name, folder
+        self.loader: Any = None
         ConfigStore.instance().store(f"{name}_defaults", asdict(schema()))
-        register_resolvers()
-        with hydra.initialize_config_dir(str(CONF), name, version_base="1.3"):
-            self.name, self.loader = name, GlobalHydra.instance().config_loader()
+        if has_groups:
+            Plugins.instance().register(UserFilesFirst)
+            register_resolvers()
+            with hydra.initialize_config_dir(str(CONF), name, version_base="1.3"):
+                self.loader = GlobalHydra.instance().config_loader()
         paths = {key for key, f in keys_of(schema) if Path in (f.type, *get_args(f.type))}
         self.path_keys = paths | {"problem.file", *DIRECTORY_KEYS}
         self.sweeps = getattr(arguments, "multirun", False)
         if arguments.shell_completion:
             self._answer("--shell-completion", *arguments.overrides)
-        self.overrides = [self.normalise(line) for line in arguments.overrides]
+        self.overrides = [
+            self.normalise(o) for line in arguments.overrides for o in self._unpacked(line)
+        ]
         if arguments.hydra_help:
             self._answer("--hydra-help")
         if arguments.info:
@@ -114,6 +120,16 @@ class Composer:
     def _answer(self, *argv: str) -> None:
         self.launch(plain, *argv)
         raise SystemExit(0)
+
+    def _unpacked(self, override: str) -> list[str]:
+        """The sweeper's params as plain overrides: Hydra takes them only from a file."""
+        if not override.lstrip("+").startswith(PARAMS) or override.endswith(f"{PARAMS}=null"):
+            return [override]
+        (parsed,) = self.parse([self.normalise(override)])
+        if parsed.is_sweep_override():
+            return [override.lstrip("+").removeprefix(f"{PARAMS}.")]
+        params = flatten({parsed.key_or_group: parsed.value()})
+        return [f"{key.removeprefix(f'{PARAMS}.')}={value}" for key, value in params.items()]
 
     def normalise(self, override: str) -> str:
         """The override as Hydra must get it: paths quoted, and `+` neither needed nor trusted."""
@@ -141,13 +157,18 @@ class Composer:
 
     def _options(self, group: str) -> list[str]:
         """The group's choices; none if it is not a group."""
-        return self.loader.get_group_options(group) if "." not in group else []
+        return self.loader.get_group_options(group) if self.loader and "." not in group else []
+
+    def single(self, overrides: Sequence[str]) -> list[Override]:
+        """Parsed, each with one value."""
+        parsed = self.parse(overrides)
+        for line in (str(o.input_line).lstrip("+") for o in parsed if o.is_sweep_override()):
+            raise InputError(f"{line} has several values: sweep with -m, or write a list [a,b]")
+        return parsed
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        for override in self.parse(overrides):
-            key, line = override.key_or_group, str(override.input_line).lstrip("+")
-            if override.is_sweep_override():
-                raise InputError(f"{line} has several values: sweep with -m, or write a list [a,b]")
+        for override in self.single(overrides):
+            key, line = override.key_or_group, override.input_line
             options, choice = self._options(key), override.get_value_string()
             if options and choice not in options and (key, choice) != ("experiment", "null"):
                 known = f"{', '.join(options)}; the nearest is {nearest(choice, options)}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from hji_cli.cli.command import FAILED
-from hji_cli.cli.composition import Composer, hydra_errors, plain, quoted
+from hji_cli.cli.composition import PARAMS, Composer, hydra_errors, plain, quoted
 from hji_cli.cli.launching import SweepTask, submitted, threads_each, typed_keys, wait_for
 from hji_cli.errors import InputError, one_line
 from hji_cli.run.config import RunConfig
@@ -36,7 +36,7 @@ class Sweep:
         params = self._compose_first(composer.overrides).hydra.sweeper.get("params") or {}
         lines = [composer.normalise(f"{key}={value}") for key, value in params.items()]
         self.overrides = list({o.partition("=")[0]: o for o in lines + composer.overrides}.values())
-        self.overrides += ["hydra.sweeper.params=null"] * bool(params)
+        self.overrides += [f"{PARAMS}=null"] * bool(params)
         self.master = self._compose_first(self.overrides)
         self.is_search = not self.master.hydra.sweeper._target_.endswith("BasicSweeper")
         with hydra_errors():
