@@ -19,5 +19,3 @@ hydra:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_${problem.name}
   sweep:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
-  # .hydra/ is written by hji-train, once it knows that the directory is not another run's.
-  output_subdir: null

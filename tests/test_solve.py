@@ -85,14 +85,19 @@ def test_solve_gives_the_same_in_any_thread_or_mode_and_leaves_global_state_alon
         random = torch.get_rng_state().tolist()
         return handlers, random, torch.get_num_threads(), threading.active_count()
 
-    before, first, game = state(), tiny(), Drift()
+    before, first = state(), tiny()
     tiny(threads=2, schedule=SCHEDULE | {"iterations": 1, "steps": 1})
     assert state() == before
     with ThreadPoolExecutor() as pool:
         assert same_values(pool.submit(tiny).result(), first)
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
-            assert same_values(tiny(game), first)
+            assert same_values(tiny(), first)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert same_values(tiny(), first) and torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ from hji_cli.run.config import CONF, register_resolvers
 from hji_cli.schema import Schema, flatten, keys_of, nearest
 
 OPEN_KEYS = ("hydra.callbacks", "hydra.job.env_set.", "hydra.launcher.additional_parameters.")
+# Hydra would write .hydra/ before we know that the directory is not another run's.
+NO_HYDRA_FILES = "hydra.output_subdir=null"
 PARAMS = "hydra.sweeper.params"
 DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 EXTRAS = {"hydra/launcher": "hji[joblib] and hji[slurm] add", "hydra/sweeper": "hji[optuna] adds"}

@@ -9,7 +9,7 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from hji_cli.cli.command import FAILED
-from hji_cli.cli.composition import PARAMS, Composer, hydra_errors, plain, quoted
+from hji_cli.cli.composition import NO_HYDRA_FILES, PARAMS, Composer, hydra_errors, plain, quoted
 from hji_cli.cli.launching import SweepTask, submitted, threads_each, typed_keys, wait_for
 from hji_cli.errors import InputError, one_line
 from hji_cli.run.config import RunConfig
@@ -167,7 +167,11 @@ class Sweep:
 
     def _pinned_overrides(self) -> list[str]:
         """They send each job to the directory that was planned, whatever the time or launcher."""
-        lines = [*self.overrides, f"hydra.sweep.dir={quoted(self.directory.absolute())}"]
+        lines = [
+            *self.overrides,
+            NO_HYDRA_FILES,
+            f"hydra.sweep.dir={quoted(self.directory.absolute())}",
+        ]
         if self.is_search:  # it reports keys as they are written, so without a needless ++
             return [o if o.startswith(("++problem.", "++hydra.")) else o.lstrip("+") for o in lines]
         OmegaConf.register_new_resolver("planned", list(self.plan).__getitem__, replace=True)

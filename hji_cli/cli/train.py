@@ -115,7 +115,7 @@ def _sweep(composer: "Composer", keys: list[str]) -> int:
 
 def _run(composer: "Composer", request: "Request") -> None:
     """As a job of Hydra's, so that its callbacks, env_set and chdir apply."""
-    from hji_cli.cli.composition import quoted
+    from hji_cli.cli.composition import NO_HYDRA_FILES, quoted
     from hji_cli.run.console import Console
     from hji_cli.run.start import requested_game, run
 
@@ -129,7 +129,7 @@ def _run(composer: "Composer", request: "Request") -> None:
             errors.append(error)
             return None
 
-    composer.launch(job, *composer.overrides, f"hydra.run.dir={quoted(directory)}")
+    composer.launch(job, *composer.overrides, NO_HYDRA_FILES, f"hydra.run.dir={quoted(directory)}")
     if errors:
         if is_new and not any(directory.iterdir()):  # refused before its start
             directory.rmdir()

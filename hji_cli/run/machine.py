@@ -37,16 +37,18 @@ def gpu_for(slot: int, name: str) -> str:
 
 
 @contextmanager
-def using_threads(count: int | None, cores: int | None) -> Iterator[None]:
-    """`count` of them, or else as many as suit the `cores`."""
+def torch_set_up(threads: int | None, cores: int | None) -> Iterator[None]:
+    """Single precision, and as many threads as given or as suit the `cores`; then as it was."""
     import torch
 
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or min(cores or available_threads(), MOST_THREADS))
+    before = torch.get_num_threads(), torch.get_default_dtype()
+    torch.set_num_threads(threads or min(cores or available_threads(), MOST_THREADS))
+    torch.set_default_dtype(torch.float32)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(before[0])
+        torch.set_default_dtype(before[1])
 
 
 def available_threads() -> int:

@@ -16,7 +16,7 @@ from hji_cli.result import Result
 from hji_cli.run.config import RunConfig
 from hji_cli.run.console import Console
 from hji_cli.run.driver import Driver
-from hji_cli.run.machine import choose_device, using_threads
+from hji_cli.run.machine import choose_device, torch_set_up
 from hji_cli.run.record import Record
 from hji_cli.run.request import Request
 from hji_cli.solvers.budget import Budget
@@ -57,7 +57,7 @@ def stored_run(request: Request, game: Game) -> Content | None:
 def run(request: Request, game: Game, console: Console, warm: Content | None = None) -> Result:
     """`warm` takes the place of the config's `warm_start`."""
     device = choose_device(request.config.device)
-    with using_threads(request.config.train.threads, request.cores), ExitStack() as stack:
+    with torch_set_up(request.config.train.threads, request.cores), ExitStack() as stack:
         notes = check_game(game)
         if request.directory:
             stack.enter_context(files.job_lock(request.directory))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import InitVar, asdict, dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any
 
 MAX_ROUNDS = 6
@@ -11,6 +11,16 @@ GROWTH = 2.0  # of each of those rounds over the last
 SHORTEST_ROUND = 2.0  # seconds
 ASSESSING_SHARE = 0.2  # the most of `max_seconds` that is kept back for the closing assessment
 LEAST_ASSESSING = 2.0  # seconds; one that is shorter could not be trusted
+# A checkpoint's `budget`.
+STORED = (
+    "deadline",
+    "assessing",
+    "target_error",
+    "max_rounds",
+    "rounds",
+    "extension",
+    "schedule_ended",
+)
 
 
 @dataclass
@@ -75,4 +85,4 @@ class Budget:
         return "; raise `max_seconds` to go on" if self.deadline else ""
 
     def state(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: getattr(self, name) for name in STORED}

@@ -43,9 +43,9 @@ def job_lock(directory: Path) -> Iterator[None]:
 
 
 def existing(directory: Path, patterns: Iterable[str | Path]) -> list[Path]:
-    """The directory's files that match, relative to it."""
+    """The directory's files that match and are not empty, relative to it."""
     found = (file for pattern in patterns for file in directory.glob(str(pattern)))
-    return [file.relative_to(directory) for file in found]
+    return [file.relative_to(directory) for file in found if file.stat().st_size]
 
 
 def read_config(directory: Path) -> dict[str, Any] | None:
