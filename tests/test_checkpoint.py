@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hji_cli import load
+from hji_cli.cli import evaluate
 from hji_cli.cli.train import main
 from hji_cli.errors import InputError
 from hji_cli.storage.checkpoint import open_run, read_checkpoint, write_checkpoint
@@ -201,6 +202,15 @@ def test_a_run_of_format_1_takes_an_instance_only_of_its_own_model(monkeypatch):
     for run, game in (("format1_user", Slide(push=1)), ("format1_grid", Slide())):
         with pytest.raises(InputError, match="this game differs"):
             load(DATA / run, game)
+
+
+def test_using_an_unfinished_run_says_so(tmp_path, capsys):
+    run, points = DATA / "format1_interrupted", tmp_path / "in.csv"
+    with pytest.warns(match="unfinished .interrupted at step 14"):
+        load(run)
+    points.write_text("t,x0,x1,x2,x3,x4\n0,0,0,0,0,0\n")
+    assert evaluate.main([f"checkpoint={run}", f"points={points}", f"out={tmp_path}/out.csv"]) == 0
+    assert "hji-eval: This run is unfinished" in capsys.readouterr().err
 
 
 def test_old_and_new_checkpoints_have_the_entries_that_the_docs_list(trained):

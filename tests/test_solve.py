@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -184,7 +183,7 @@ def test_ctrl_c_saves_and_the_same_call_ends_as_if_never_stopped(tmp_path, monke
 
 def test_ctrl_c_without_a_directory_hands_over_the_solution_so_far(monkeypatch):
     monkeypatch.setattr("hji_cli.run.scoring.Scorer.errors", press_ctrl_c)
-    with pytest.raises(KeyboardInterrupt) as stop, warnings.catch_warnings(action="ignore"):
+    with pytest.raises(KeyboardInterrupt) as stop, pytest.warns(match="unfinished"):
         tiny()
     result = stop.value.result
     assert (result.summary["status"], result.summary["steps"]) == ("interrupted", 10)

@@ -55,9 +55,8 @@ class Scorer:
         self.reference = reference_for(self.spec, compute, progress)
         if self.reference is not None:
             generator = torch.Generator(self.equation.device).manual_seed(0)
-            x = self.equation.sample_in_play(
-                self.equation.domain.lower.new_zeros(DOMAIN_POINTS), generator
-            )
+            t = self.equation.domain.lower.new_zeros(DOMAIN_POINTS)
+            x = self.equation.sample_in_play(t, generator)
             self.tables["true_error"] = self._table(x)
 
     def _table(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -81,4 +80,5 @@ class Scorer:
 
 
 def _score(solution: Solution, t: Tensor, x: Tensor, reference: Tensor) -> Score:
-    return score(solution.value(t, x), reference)
+    dtype = solution.equation.dtype  # a grid may have turned to double precision
+    return score(solution.value(t.to(dtype), x.to(dtype)), reference)
