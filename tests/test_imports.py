@@ -1,6 +1,7 @@
 """The package's import graph, with the imports inside functions."""
 
 import ast
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -14,7 +15,7 @@ LAYERS = [
     {"analysis"},
     {"storage"},
     {"report"},
-    {"api", "result", "run"},
+    {"api"},  # and every other module
     {"cli"},
 ]
 FILES = {
@@ -41,7 +42,8 @@ def test_no_files_import_each_other_in_a_circle():
 
 
 def test_imports_point_only_up_the_layers():
-    height = {name: number for number, names in enumerate(LAYERS) for name in names}
+    height = defaultdict(lambda: LAYERS.index({"api"}))
+    height |= {name: number for number, names in enumerate(LAYERS) for name in names}
     ours = [(one, other) for one, other in EDGES if other[0] == "hji_cli" and other[1:]]
     assert [(one, other) for one, other in ours if height[other[1]] > height[one[1]]] == []
 

@@ -153,7 +153,7 @@ def test_messages_speak_the_callers_language(written, python, command):
 
 def test_a_saved_result_loads_only_with_the_model_that_was_solved(tmp_path, capsys):
     result = tiny(Drift(push=0.5))
-    file = result.save(tmp_path / "drift.pt")
+    result.save(file := tmp_path / "drift.pt")
     assert same_values(load(file, Drift(push=0.5)), result)
     assert same_values(load(file, __file__), result)  # built with the push that was recorded
     reweighted = Drift(push=0.5)
