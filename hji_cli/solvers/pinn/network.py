@@ -134,7 +134,7 @@ class Network:
                 tape.append((source, weights, jacobian))
                 source = _join(activated, product, jet.dtype if layer is hidden[-1] else inner)
         top, readout = source[:, :2], last[:, :-1]
-        value, generator = _product(top, readout).unbind(1)
+        value, generator = _thin_product(top, readout).unbind(1)
         columns = [self._sum_blocks(column, jet) for column in (value + last[:, -1:], generator)]
 
         def pull_back(adjoint: Tensor) -> list[Tensor]:
@@ -142,7 +142,7 @@ class Network:
             adjoint = self._grouped(adjoint[:, None, :, None].expand(-1, blocks, -1, -1))
             adjoint = adjoint.transpose(1, 2).contiguous()
             gradients = [_layer_gradient(top, adjoint[:, :2], adjoint[:, 0])]
-            adjoint = _product(adjoint, readout.mT)
+            adjoint = _thin_product(adjoint, readout.mT)
             with self.products(jet):
                 while tape:
                     source, weights, jacobian = tape.pop()
@@ -234,8 +234,16 @@ def _is_traced(jet: Tensor) -> bool:
 
 
 def _layer_gradient(source: Tensor, adjoint: Tensor, by_value: Tensor) -> Tensor:
-    by_weights = _product(source.flatten(1, 2).mT, adjoint.flatten(1, 2))
+    multiply = _thin_product if adjoint.shape[-1] == 1 else _product
+    by_weights = multiply(source.flatten(1, 2).mT, adjoint.flatten(1, 2))
     return torch.cat([by_weights, by_value.sum(1, keepdim=True)], 1)
+
+
+def _thin_product(rows: Tensor, weights: Tensor) -> Tensor:
+    """`_product` with a single row or column. Written as a sum, it joins the compiler's loops."""
+    if not torch.compiler.is_compiling():
+        return _product(rows, weights)
+    return (rows[..., None] * weights[:, *[None] * (rows.ndim - 2)]).sum(-2)
 
 
 def _product(rows: Tensor, weights: Tensor) -> Tensor:

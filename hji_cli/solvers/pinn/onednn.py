@@ -44,7 +44,7 @@ def _has_onednn_and(instructions: str) -> bool:
 
 @contextmanager
 def _allow_bfloat16() -> Iterator[None]:
-    products = torch.backends.mkldnn.matmul
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, products.fp32_precision = products.fp32_precision, "bf16"
     try:
         yield
