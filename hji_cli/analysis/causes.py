@@ -5,14 +5,15 @@ import torch
 from hji_cli.analysis.samples import Error
 from hji_cli.analysis.time_scales import TimeScales
 from hji_cli.problem.equation import Equation
+from hji_cli.problem.irregularities import Irregularity
 
 FAST = 10.0  # a rate times the horizon, from which on a network finds the game stiff
 
 
 def unseen_by_paths(equation: Equation) -> tuple[str, ...]:
     """Features in x that a network can get wrong without any trace along sampled paths."""
-    for each in equation.irregularities:
-        if each.variable != "x" or each.kind == "kink":
+    for each in _sharp_features(equation):
+        if each.variable != "x" or each.method == "exit_set":
             continue
         if each.method == "diffusion" and each.kind == "jump":
             return (
@@ -38,7 +39,7 @@ def rounding_cause(equation: Equation, error: Error) -> str | None:
 
 def training_cause(equation: Equation, scales: TimeScales) -> str | None:
     """The likeliest reason why a network is far off, other than too little training."""
-    if jumps := [each for each in equation.irregularities if each.kind != "kink"]:
+    if jumps := _sharp_features(equation):
         return f"{jumps[0]}, which a network resolves slowly. {_remedy(equation)}"
     own, closed, final = (
         r * scales.span for r in (scales.own_rate, scales.rate, scales.final_rate)
@@ -55,6 +56,21 @@ def training_cause(equation: Equation, scales: TimeScales) -> str | None:
             "control's cost"
         )
     return None
+
+
+def _sharp_features(equation: Equation) -> list[Irregularity]:
+    """Jumps and narrow features; of a tube's sets, only those on their edge."""
+
+    def matters(each: Irregularity) -> bool:
+        if each.variable == "t" or each.method not in ("target", "obstacle"):
+            return True
+        exact, generator = equation.exact, torch.Generator().manual_seed(0)
+        reach = 4 * min(each.width, equation.recipe.narrow) * exact.domain.half_width
+        x = reach.new_tensor(each.x) + reach * exact.domain.sample_unit(256, generator)
+        is_inside = exact.call(each.method, x.new_full((len(x),), each.t), x) <= 0
+        return bool(is_inside.any() and not is_inside.all())
+
+    return [each for each in equation.irregularities if each.kind != "kink" and matters(each)]
 
 
 def _remedy(equation: Equation) -> str:

@@ -32,6 +32,19 @@ def risk_within_reach(starts: int, alpha: float) -> float:
     return math.ceil(risk * 10**digits) / 10**digits
 
 
+def failures_allowed(n: int, risk: float, alpha: float) -> int:
+    """The most failures among n starts with which a margin passes its test."""
+    counts = torch.arange(math.ceil(risk * n))
+    return int((binomial_cdf(counts, torch.tensor([n]), risk) <= alpha / len(ENTRIES)).sum()) - 1
+
+
+def least_lead(leads: Tensor, failed: Tensor, rate: float, spare: int = 0) -> float:
+    """The least lead ≥ 0 above which a sample has `rate` of failures at most, and `spare` more."""
+    cuts = torch.cat([leads.new_zeros(1), leads[failed & (leads > 0)]])
+    above, failures = (_count_above(part, cuts) for part in (leads, leads[failed]))
+    return cuts[failures <= max(rate, 0) * above + spare].min().item()
+
+
 def least_margin(
     margins: Tensor, leads: Tensor, failed: Tensor, risk: float, alpha: float
 ) -> float:

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.attacks import ATTACKS, Attacker
-from hji_cli.analysis.certificate import least_margin, risk_within_reach, starts_needed
+from hji_cli.analysis.certificate import (
+    failures_allowed,
+    least_lead,
+    least_margin,
+    risk_within_reach,
+    starts_needed,
+)
 from hji_cli.analysis.time_scales import TYPICAL, TimeScales
 from hji_cli.errors import InputError
 from hji_cli.recipe.analysis import DEFAULT_RECIPE, AnalysisRecipe
@@ -136,10 +142,9 @@ def certify(
         affordable = max(256, int(recipe.safety_limit / per_start))
         risk = max(asked, risk_within_reach(affordable, alpha))
     most = recipe.most_failures / risk if false_rate > 0 else 0
-    n = _between(starts_needed(risk, alpha), 0.8 * seconds / per_start, most)
-    margin, starts = math.inf, 0
-    # Above the floor, the sample before has about as many failures as a margin may have.
-    floor = _lead_of_failure(leads, failed, 2 + int(risk * (leads > 0).sum()))
+    n = _between(starts_needed(risk, alpha), 0.7 * seconds / per_start, most)
+    # Fresh starts are drawn only above a floor, below which the sample before leaves no hope.
+    margin, starts, floor = math.inf, 0, least_lead(leads, failed, risk / 2, spare=1)
     for _ in range(ROUNDS):
         margins = _candidate_margins(all_leads, floor)
         x = _sample_above(solution, floor, n, (all_leads > floor).double().mean().item(), generator)
@@ -147,7 +152,7 @@ def certify(
             break
         leads, failed = _leads(solution, x), attacker.failures(x, steps)
         margin, starts = least_margin(margins, leads, failed, risk, alpha), starts + len(x)
-        floor = _lead_of_failure(leads, failed, 0)
+        floor = max(floor, least_lead(leads, failed, 0.7 * failures_allowed(n, risk, alpha) / n))
         if margin < math.inf or (leads > floor).sum() * risk < 0.25:  # no sign of a safe part
             break
 
@@ -184,12 +189,6 @@ def _leads(solution: Solution, x: Tensor, time: float = 0.0) -> Tensor:
 def _called(solution: Solution, leads: Tensor) -> Tensor:
     objective = solution.equation.objective
     return objective.wins(objective.lead(leads))  # `lead` is its own inverse
-
-
-def _lead_of_failure(leads: Tensor, failed: Tensor, rank: int) -> float:
-    """The lead that only `rank` failures exceed, or 0 if that is more."""
-    highest = leads[failed].sort(descending=True).values
-    return max(0.0, highest[rank].item()) if len(highest) > rank else 0.0
 
 
 def _candidate_margins(leads: Tensor, floor: float) -> Tensor:
