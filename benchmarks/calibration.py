@@ -20,7 +20,7 @@ from hji_cli.storage.checkpoint import open_run
 
 PLOT = Path(__file__).parents[1] / "docs" / "img" / "calibration.png"
 POINTS = 20_000  # errors are patchy, so the true one needs many
-MARKERS = "os^Dv"
+MARKERS = "os^DvPX"
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ def measure(directory: Path, afresh: bool) -> Row:
     estimated = summary["estimated_error"]
     if afresh or estimated is None:
         estimated = estimate_error(run.solution, run.config["seed"])
-    x = equation.domain.sample(POINTS, torch.Generator().manual_seed(0))
-    t = x.new_zeros(len(x))
+    t = equation.domain.centre.new_zeros(POINTS)
+    x = equation.sample_in_play(t, torch.Generator().manual_seed(0))
     true = score(run.solution.value(t, x), reference.value(t, x)).relative
     return Row(directory, run.spec.name, equation.d, summary["seconds"], true, estimated)
 

@@ -87,6 +87,11 @@ def test_a_tubes_verdict_rests_on_its_failures():
     assert right.verdict == "good" and right.summary()["safety"]["margin"] == 0
 
 
+def test_a_safe_controller_makes_a_rough_value_less_grave():
+    cautious = assess(ledge(optimism=-0.08), recipe=BRIEF)
+    assert cautious.verdict == "rough" and 0.03 < cautious.estimated_error < 0.1
+
+
 def test_with_noise_failures_between_the_steps_count():
     # By the reflection principle, for a drift of −0.5 and σ = 0.5 from 0.75 above the ledge.
     normal = torch.distributions.Normal(0.0, 1.0).cdf

@@ -212,7 +212,7 @@ def test_a_grid_reports_its_own_estimate_and_is_not_refined():
     ],
 )
 def test_the_verdict_names_its_cause(errors, others, verdict, words):
-    result = Assessment("residual", errors, **others)
+    result = Assessment("residual", errors, starts=100, **others)
     assert result.verdict == verdict and words in result.lines()[-1]
 
 

@@ -42,7 +42,7 @@ class Assessment:
     outside: float = 1.0  # the mean of |R| outside the trained region, over that inside
     left: float = 0.0  # the share of paths that left the trained region
     lost: float = 0.0  # the share that blew up
-    starts: int = 0  # from which the error at t = 0 was measured
+    starts: int = 0  # from which the error at t = 0 was measured; none for a grid
     plans: int = 0  # open-loop plans that were tried against the policy
     unresolved: tuple[str, ...] = ()  # parts of the model that the estimate cannot vouch for
     unbounded: str = ""  # with no end: from where the cost grows for ever, in words
@@ -75,7 +75,7 @@ class Assessment:
 
     @property
     def _more(self) -> str:
-        return LONGER if self.starts or self.evidence == "residual" else "raise `grid.nodes`"
+        return LONGER if self.starts else "raise `grid.nodes`"
 
     def _explained(self, verdict: Verdict, symptom: str, otherwise: str = "") -> Finding:
         if self.cause:
@@ -125,8 +125,10 @@ class Assessment:
         for clause in self.unresolved:
             yield Finding("rough", f"The error may be larger than it seems: {clause}.")
         if not error <= recipe.rough_error:
-            grade: Verdict = "rough" if error <= recipe.bad_error else "bad"
-            limit = recipe.rough_error if grade == "rough" else recipe.bad_error
+            is_safe = self.safety and self.safety.certified_share and not any(self._of_safety())
+            bad = recipe.bad_tube_error if is_safe else recipe.bad_error
+            grade: Verdict = "rough" if error <= bad else "bad"
+            limit = recipe.rough_error if grade == "rough" else bad
             kink = ", or try another seed: a kink may be wrong" * self.evidence.startswith("play")
             yield self._explained(grade, f"The error is over {limit:.0%}", kink)
         # A value may be nearly flat at one time only because noise or the control has levelled it.
@@ -187,11 +189,11 @@ class Assessment:
         if self.residual:
             sizes = ", ".join(f"{name} {size:.1e}" for name, size in self.residual.items())
             lines.append(f"  Held-out residual: {sizes}.")
-        if self.starts:
-            lines.append(
-                f"  Checked from {self.starts:,} starts, against {self.plans:,} open-loop plans: "
-                "a smaller part of the domain, or a rarer plan, can go unseen."
-            )
+        starts = f"from {self.starts:,} starts and " if self.starts else ""
+        lines.append(
+            f"  Checked {starts}against "
+            f"{self.plans:,} open-loop plans: what is rarer than those can go unseen."
+        )
         return [*lines, f"  {self.advice}", *(self.safety.lines() if self.safety else [])]
 
 

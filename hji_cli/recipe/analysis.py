@@ -30,12 +30,13 @@ class AnalysisRecipe:
     # The verdict
     rough_error: float = 1e-2  # relative L2 at t = 0, above which a run is not good
     bad_error: float = 3e-2  # above which it is bad; at a later time, rough
+    bad_tube_error: float = 0.1  # in its place, for a tube whose controller is found safe
     rough_spread: float = 0.03  # of the value's largest spread at any time: no good run errs more
     rough_own_spread: float = 0.1  # the same, of its spread at the time in question
     negligible_spread: float = 1e-4  # of the largest spread: an error that counts at no time
     rough_false_rate: float = 1e-2  # of a tube without noise
     bad_false_rate: float = 5e-2
-    least_certified: float = 0.75  # of the starts that a good tube without noise calls winning
+    least_certified: float = 0.5  # of the starts that a good tube without noise calls winning
 
     # The safety report
     safety_seconds: float = 15.0  # spent on keeping as much of the domain as possible
