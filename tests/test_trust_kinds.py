@@ -14,6 +14,7 @@ from hji_cli.analysis.refine import refine
 from hji_cli.analysis.response import Response
 from hji_cli.analysis.score import score
 from hji_cli.analysis.simulate import simulate
+from hji_cli.paths import rollout
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.finiteness import lasting_cost, refuse_infinite_value
 
@@ -156,6 +157,7 @@ def test_simulated_paths_cost_the_value(game):
 def test_a_path_stays_where_it_exits_and_its_time_is_interpolated():
     paths = simulate(Smooth(Swimmer(), Swimmer().exact), 2.0, torch.tensor([[0.3], [1.5]]), steps=9)
     torch.testing.assert_close(paths.exit_time, torch.tensor([2.7, 2.0]))
+    assert paths.t[-1, 0] == pytest.approx(2 + 1.25 * 0.7)
     torch.testing.assert_close(paths.cost, torch.tensor([0.7, 0.0]))
     torch.testing.assert_close(paths.x[-1, :, 0], torch.tensor([1.0, 1.5]), atol=2e-3, rtol=0)
 
@@ -166,8 +168,9 @@ def test_a_step_does_not_pass_through_a_small_exit():
             return (x[:, 0] - 0.9).abs() - 0.1
 
     solution = Smooth(Narrow(), Swimmer().exact)
-    paths = simulate(solution, 0.0, torch.zeros(1, 1), steps=round(solution.equation.T / 1.4))
-    assert paths.exit_time.item() == pytest.approx(0.8, abs=0.03)
+    times = torch.tensor([[0.0], [1.4]])
+    (step,) = rollout(solution.equation, solution.decide, times, torch.zeros(1, 1), None)
+    assert step.carry == 0 and step.cost.item() == pytest.approx(0.8, abs=0.03)
 
 
 def test_a_wealth_stays_positive_however_long_the_steps():

@@ -144,7 +144,7 @@ def certify(
     most = recipe.most_failures / risk if false_rate > 0 else 0
     n = _between(starts_needed(risk, alpha), 0.7 * seconds / per_start, most)
     # Fresh starts are drawn only above a floor, below which the sample before leaves no hope.
-    margin, starts, floor = math.inf, 0, least_lead(leads, failed, risk / 2, spare=1)
+    margin, starts, floor = math.inf, 0, least_lead(leads, failed, risk, spare=3)
     for _ in range(ROUNDS):
         margins = _candidate_margins(all_leads, floor)
         x = _sample_above(solution, floor, n, (all_leads > floor).double().mean().item(), generator)

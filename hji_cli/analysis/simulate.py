@@ -40,15 +40,32 @@ def simulate(
     """Run from the states x0 (n, d) at the times t0 (n,) to T, with the game's own noise.
 
     The disturbance is the solution's, drawn afresh from its set at every step, or zero. A path
-    stays where it exits. With no end, paths last the equation's T, and their cost counts the rest.
+    stays where it exits. With no end, paths last until all have exited, or for the equation's T,
+    and their cost counts ṽ for the rest.
     """
     if disturbance not in get_args(Disturbance):
         raise InputError(f"disturbance must be worst, random or none, not {disturbance!r}")
     equation = solution.equation
     x = equation.project(x0)
     start = torch.as_tensor(t0, dtype=x.dtype, device=x.device).expand(len(x))
-    delay = start * equation.endless
-    times = delay + even_times(start - delay, equation.T, steps)
+    if not equation.endless:
+        return _through(solution, even_times(start, equation.T, steps), x, disturbance, generator)
+    elapsed = even_times(torch.zeros_like(start), equation.T, steps)
+    paths = _through(solution, start + elapsed, x, disturbance, generator)
+    needed = 1.0 if paths.exit_time is None else (paths.exit_time - start).max() / equation.T
+    if 0 < needed < 0.5:  # the steps are better spent on the time that paths last
+        paths = _through(solution, start + 1.25 * needed * elapsed, x, disturbance, generator)
+    return paths
+
+
+def _through(
+    solution: Solution,
+    times: Tensor,
+    x: Tensor,
+    disturbance: Disturbance,
+    generator: torch.Generator | None,
+) -> Paths:
+    equation, start = solution.equation, times[0]
     payoff, nodes, exit_time = RunningPayoff(start), [], torch.full_like(start, torch.inf)
 
     def policy(t: Tensor, x: Tensor) -> Decision:
