@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.recipe.grid import GridRecipe
+from hji_cli.recipe.kinds import KindsRecipe
 from hji_cli.recipe.minimax import MinimaxRecipe
 from hji_cli.recipe.pinn import PinnRecipe
 
@@ -12,5 +13,6 @@ from hji_cli.recipe.pinn import PinnRecipe
 class Recipe:
     minimax: MinimaxRecipe = field(default_factory=MinimaxRecipe)
     pinn: PinnRecipe = field(default_factory=PinnRecipe)
+    kinds: KindsRecipe = field(default_factory=KindsRecipe)
     grid: GridRecipe = field(default_factory=GridRecipe)
     analysis: AnalysisRecipe = field(default_factory=AnalysisRecipe)

@@ -1,4 +1,4 @@
-"""How the value is built round a network: v = base(x) + u(t)·N(features(t, x))."""
+"""How the value is built round a network: v = base(t, x) + u(t)·N(features(t, x))."""
 
 import math
 from collections.abc import Callable
@@ -27,6 +27,7 @@ class Scales:
     g_mean: float
     g_spread: float
     rate: float  # the size of (v − g)/T
+    layer: float = 0.0  # the time before T in which a stiff game, or noise on a rough g, acts
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class AnsatzSpec:
     """The choices that fix the ansatz, as plain data.
 
     hard: the base is g, and u ∝ T − t.  soft: both are constant, and a penalty asks for v(T) = g.
+    Past a layer in time, a hard form's base has faded to a constant and u has levelled off.
     """
 
     terminal: Literal["hard", "soft"]
@@ -53,6 +55,7 @@ class Ansatz:
     def __init__(self, equation: Equation, spec: AnsatzSpec):
         self.spec, self.T, self.d = spec, equation.T, equation.d
         self.hard, like = spec.terminal == "hard", equation.domain.lower
+        self.fades, self.endless = self.hard and spec.scales.layer > 0, equation.endless
         centre, radius = like.new_tensor(spec.scales.centre), like.new_tensor(spec.scales.radius)
         angles = torch.zeros_like(like, dtype=torch.bool)
         angles[equation.game.periodic] = True
@@ -89,16 +92,29 @@ class Ansatz:
             colours[state] = next(colour for colour in count() if colour not in taken)
         return self.index.new_tensor(list(colours.values()))
 
-    def gain(self, t: Tensor) -> tuple[Tensor, float]:
+    def fade(self, t: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """w in base = w·g + (1 − w)·g_mean, and dw/dt."""
+        if not self.fades:
+            return float(self.hard), 0.0
+        w = torch.exp((t - self.T) / self.spec.scales.layer)
+        return w, w / self.spec.scales.layer
+
+    def gain(self, t: Tensor) -> tuple[Tensor, Tensor | float]:
         """u (n,), and du/dt."""
         scales = self.spec.scales
-        if self.hard:
+        if self.fades:
+            (w, dw), settled = self.fade(t), scales.rate * self.T
+            size = torch.as_tensor(settled + scales.g_spread * w)
+            return (1 - w) * size, ((1 - w) * scales.g_spread - size) * dw
+        if self.hard and not self.endless:
             return (self.T - t) * scales.rate, -scales.rate
         return torch.full_like(t, scales.g_spread + scales.rate * self.T), 0.0
 
     def value(self, t: Tensor, g: Tensor, output: Tensor | float) -> Tensor:
         """v, (n,), from the network's output."""
-        return (g if self.hard else self.spec.scales.g_mean) + self.gain(t)[0] * output
+        mean = self.spec.scales.g_mean
+        base = mean + self.fade(t)[0] * (g - mean) if self.fades else g if self.hard else mean
+        return base + self.gain(t)[0] * output
 
     def encode(self, t: Tensor, x: Tensor, g: Tensor, psi: Tensor | None = None) -> Tensor:
         """The network's inputs, (n, blocks, F). `psi` is the further ones, if already known."""
@@ -107,7 +123,9 @@ class Ansatz:
             y = self._with_waves(y, self._argument(y).sin())
         if self.further and psi is None:
             psi = self.further(t, x)
-        return self._join(t * (2 / self.T) - 1, y, g - self.spec.scales.g_mean, psi)
+        return self._join(
+            0 * t if self.endless else t * (2 / self.T) - 1, y, g - self.spec.scales.g_mean, psi
+        )
 
     def value_and_gradient(
         self,
@@ -136,6 +154,8 @@ class Ansatz:
         if pull_back:
             by_x = by_x + pull_back(by_psi.sum(1))
         by_x = self.gain(t)[0][:, None] * by_x
+        if self.fades:
+            dg = (dg.T * self.fade(t)[0]).T
         return self.value(t, g, output), dg + by_x if self.hard else by_x
 
     def jet(self, t: Tensor, x: Tensor, moves: Tensor, g_jet: Tensor) -> Tensor:
@@ -151,7 +171,7 @@ class Ansatz:
             waves[:, 0] -= self.frequency**2 * argument.sin() * spread
             dy = self._with_waves(dy, waves)
         dt = torch.zeros_like(g_jet[:, 1:])
-        dt[:, 0] = 2 / self.T
+        dt[:, 0] = 0 if self.endless else 2 / self.T
         psi = dpsi = None
         if self.further:
             psi_jet = self.further.jet(t, x, moves)

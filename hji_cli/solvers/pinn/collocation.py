@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hji_cli.problem.noise import Noise
 from hji_cli.problem.objective import Bounds
+from hji_cli.solvers.pinn.pins import Stops, pin
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.step import System
 from hji_cli.solvers.pinn.terminal import terminal_curvature
+from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
 
 TRIAL_POINTS = 256  # on which Hutchinson's noise is measured, shared among the blocks
@@ -27,32 +28,34 @@ class Pool:
         viscosity: Tensor | None,
         probes: int,
         generator: torch.Generator,
+        stops: Stops | None = None,
     ):
         """`probes` is the number of noise directions in a step: none if `target` is a return."""
         equation, recipe = solution.equation, settings.recipe.pinn
         self.recipe, self.robust = recipe, settings.schedule.loss == "robust"
         self.target, self.by_returns = target, not probes
-        self.pinned = torch.zeros_like(points.t, dtype=torch.bool)
-        self.pinned[:: recipe.pinned_every] = not solution.ansatz.hard
-        self.points = points._replace(t=points.t.masked_fill(self.pinned, equation.T))
-        self.bounds = equation.bounds(self.points.t, points.x)
+        self.kinds, self.viscosity, self.probes = settings.recipe.kinds, viscosity, probes
+        self.points, self.pins = pin(solution, settings, points, stops, generator)
+        points = self.points
+        self.bounds = (
+            equation.bounds(points.t, points.x) if equation.is_tube else Bounds(None, None)
+        )
+        # The direct PINN's policies change with every batch, and so may the noise.
+        self.renews_noise = equation.controls_noise and settings.method == "direct"
         self.correction, self.corrected_rows = torch.zeros_like(points.t), 0
         if self.by_returns:
             self.directions, self.curvature = points.x[:, None][:, :0], self.correction
             return
-        noise = Noise.of(equation, points.t, points.x, viscosity)
-        directions = noise.directions(probes, generator, solution.ansatz.colours)
-        # A step's shapes are fixed, but the added viscosity's columns may vanish in mid-run.
-        self.directions = functional.pad(directions, (0, 0, 0, probes - directions.shape[1]))
-        self.curvature = terminal_curvature(equation, points.x, self.directions)
+        self.directions, self.curvature, columns = self._noise(solution, points, generator)
         lower, upper = self.bounds
         if equation.is_tube and upper is not None:
             # No path earns less than the least bound. Unchecked, v can sink at the bound's tip.
-            floor = upper.min() - 0.01 * solution.ansatz.spec.scales.g_spread
+            least = upper.min().clamp_max(0 if equation.discount else torch.inf)
+            floor = least - 0.01 * solution.ansatz.spec.scales.g_spread
             self.bounds = Bounds(
                 floor.expand_as(upper) if lower is None else lower.maximum(floor), upper
             )
-        if probes < min(noise.columns, recipe.correction_probes):
+        if probes < min(columns, recipe.correction_probes) and not self.renews_noise:
             # Few directions give a noisy second-order term, and training on noise flattens v.
             # If it matters, their error under the present weights is frozen and taken out.
             def residuals(rows: slice) -> tuple[Tensor, Tensor]:
@@ -68,7 +71,18 @@ class Pool:
             if (many - few).abs().mean() > recipe.correction_share * many.abs().mean():
                 few, many = residuals(slice(None))
                 self.correction = many - few
-                self.corrected_rows = 4 + probes + min(noise.columns, recipe.correction_probes)
+                self.corrected_rows = 4 + probes + min(columns, recipe.correction_probes)
+
+    def _noise(
+        self, solution: NetworkSolution, points: CollocationPoints, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, int]:
+        """The directions (n, probes, d), g's curvature along them, and the noise's columns."""
+        equation = solution.equation
+        noise = noise_under(equation, points.t, points.x, points, self.viscosity)
+        directions = noise.directions(self.probes, generator, solution.ansatz.colours)
+        # A step's shapes are fixed, but the added viscosity's columns may vanish in mid-run.
+        directions = functional.pad(directions, (0, 0, 0, self.probes - directions.shape[1]))
+        return directions, terminal_curvature(equation, points.x, directions), noise.columns
 
     def system(
         self,
@@ -83,12 +97,18 @@ class Pool:
         """
         ansatz, T, rate = solution.ansatz, solution.equation.T, solution.ansatz.spec.scales.rate
         f, c = points.terms(solution.equation)
-        jet, coefficients = solution.linearise(
-            points, f, c, self.directions[rows], self.curvature[rows]
-        )
+        noisy = self.directions[rows], self.curvature[rows]
+        if self.renews_noise:
+            generator = torch.Generator(c.device).manual_seed(rows.start or 0)
+            noisy = self._noise(solution, points, generator)[:2]
+        jet, coefficients = solution.linearise(points, f, c, *noisy)
         alpha, beta, gamma = coefficients.unbind(1)
         gamma = gamma + self.correction[rows]
         weight = 1 / (rate + (f * points.p).abs().sum(1)) if self.robust else torch.ones_like(c)
+        pins = self.pins.rate[rows]
+        if ansatz.spec.scales.layer and not ansatz.hard:
+            # Points crowd towards T, where a rough g's derivatives are large.
+            weight = weight * (1 - points.t / T).where(pins == 0, 1) ** self.kinds.layer_weight
         # v = base + u·N, and a gap in v counts as a residual once it is divided by a time.
         base, u = ansatz.value(points.t, points.g, 0.0), beta
         bounds = Bounds(*(bound if bound is None else bound[rows] for bound in self.bounds))
@@ -106,9 +126,8 @@ class Pool:
             gaps = bounds
         alpha, gamma = alpha - relaxation * u, gamma + relaxation * (target - base)
         if not ansatz.hard:
-            pinned, time = self.pinned[rows], T / self.recipe.pinned_every
-            alpha, beta = alpha.where(~pinned, -u / time), beta * ~pinned
-            gamma = gamma.where(~pinned, (points.g - base) / time)
+            alpha, beta = alpha.where(pins == 0, -u * pins), beta * (pins == 0)
+            gamma = gamma.where(pins == 0, (self.pins.value[rows] - base) * pins)
         time = self.recipe.gap_time * T
         limits = [
             torch.full_like(u, free) if bound is None else (bound - base) / time * weight

@@ -45,7 +45,7 @@ class Coverage:
     def contains(self, equation: Equation, t: Tensor, x: Tensor) -> Tensor:
         heights, slab = _project(equation.wrap(x), self.normals), _slab(equation, t)
         inside = ((heights >= self.lower[slab]) & (heights <= self.upper[slab])).all(1)
-        return inside & (t >= 0) & (t <= equation.T)
+        return inside & (t >= 0) & (t <= equation.game.horizon)
 
     def describe(self, equation: Equation, t: float) -> str:
         slab = _slab(equation, torch.tensor(t))
@@ -63,4 +63,4 @@ def _project(x: Tensor, normals: Tensor) -> Tensor:
 
 
 def _slab(equation: Equation, t: Tensor) -> Tensor:
-    return (t * (SLABS / equation.T)).long().clamp(0, SLABS - 1)
+    return (t * (SLABS / equation.game.horizon)).long().clamp(0, SLABS - 1)

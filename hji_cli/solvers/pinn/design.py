@@ -2,24 +2,26 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
 from hji_cli.problem.equation import Equation
-from hji_cli.problem.noise import Noise
 from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
 from hji_cli.solvers.pinn.blocks import choose_blocks
-from hji_cli.solvers.pinn.drift_rates import spectral_radius
+from hji_cli.solvers.pinn.derived import choose_derived
+from hji_cli.solvers.pinn.drift_rates import closed_loop_rates, spectral_radius
 from hji_cli.solvers.pinn.features import Features, FeatureSpec
 from hji_cli.solvers.pinn.network import Network
 from hji_cli.solvers.pinn.plan import by_returns, repays_width
+from hji_cli.solvers.pinn.returns import Tape
 from hji_cli.solvers.pinn.sampler import Sampler
-from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
+from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution, greedy_for_terminal
 from hji_cli.solvers.pinn.terminal import has_kink, terminal_curvature
-from hji_cli.solvers.pinn.viscosity import is_smoothing
+from hji_cli.solvers.pinn.viscosity import is_noiseless, is_smoothing, noise_under
 from hji_cli.solvers.settings import Settings
 
 NEAR = 3.0  # in half-widths of the domain: pilot points further out set no scale
@@ -41,16 +43,22 @@ def design(
     if settings.schedule.effort >= 3:
         width = 16 * math.ceil(width / 12)
     waves = (waves and asked.scaled) or bool(equation.game.periodic)
+    is_rough = _is_rough(equation, settings)
+    is_soft = equation.objective.has_exit or (equation.endless and not equation.is_tube)
     if not asked.scaled:
         scales = Scales([0.0] * equation.d, [1.0] * equation.d, 0.0, 1.0, 1.0)
-        spec = AnsatzSpec(asked.terminal, scales, blocks, False, waves)
+        spec = AnsatzSpec("soft" if is_soft else asked.terminal, scales, blocks, False, waves)
     else:
-        points = _pilot(equation, settings, generator)
-        scales = _measure(equation, points, blocks, kinds, generator)
-        further = _further_inputs(equation, settings, points)
+        layer = _layer(equation, settings, is_rough)
+        tape, points = _pilot(equation, settings, layer, generator)
+        scales = replace(_measure(equation, points, blocks, kinds, generator), layer=layer)
+        scales = _for_its_kind(equation, settings, scales, tape, is_rough)
+        further = _further_inputs(equation, settings, points, layer)
         spec = AnsatzSpec(asked.terminal, scales, blocks, asked.kind != "factored", waves, further)
-        if _needs_soft_form(equation, settings, generator):
+        if is_rough:
             spec = replace(spec, terminal="soft", reads_g=by_returns(equation, settings))
+        elif is_soft or (equation.endless and not by_returns(equation, settings)):
+            spec = replace(spec, terminal="soft")
     ansatz = Ansatz(equation, spec)
     widths = (ansatz.inputs, *[asked.width or width] * (asked.depth or depth), 1)
     return ansatz, Network(widths, "sine" if asked.kind == "sine" else "silu", tuple(kinds))
@@ -69,15 +77,33 @@ def adopt(equation: Equation, old: NetworkSolution) -> tuple[Ansatz, Network]:
     return Ansatz(equation, old.ansatz.spec), old.network
 
 
-def _needs_soft_form(equation: Equation, settings: Settings, generator: torch.Generator) -> bool:
-    """Built on a kinked g, v would keep the kink for all time, where no residual can see it.
+def _is_rough(equation: Equation, settings: Settings) -> bool:
+    """Whether g jumps or has a kink. Built on it, v would keep that, unseen by any residual.
 
     At a tip a tube is held up by its floor, and it gains much from keeping g as it is. Returns do
     see kinks, and an avoid tube's value is g itself wherever paths move away from the obstacle.
     """
     if by_returns(equation, settings) and not equation.control_minimises:
         return False
-    return has_kink(equation, not equation.is_tube, generator)
+    if not equation.is_tube and any(
+        each.method == "terminal_cost" and each.kind == "jump" for each in equation.irregularities
+    ):
+        return True
+    return has_kink(equation, not equation.is_tube, torch.Generator(equation.device).manual_seed(0))
+
+
+def _layer(equation: Equation, settings: Settings, is_rough: bool) -> float:
+    """How long before T the value changes at its fastest, or 0 if there is no such layer."""
+    kinds, noisy, widths = settings.recipe.kinds, not is_noiseless(equation), []
+    if equation.endless or (equation.is_tube and not noisy):
+        return 0.0
+    if noisy and (is_rough or equation.objective.has_exit):
+        widths.append(kinds.rough_layer * equation.T)
+    own = closed_loop_rates(equation, partial(greedy_for_terminal, equation))[1]
+    fastest = max(spectral_radius(equation), own.max().item())
+    if fastest * equation.T > kinds.stiff:
+        widths.append(1 / (2 * fastest))
+    return min(widths, default=0.0)
 
 
 def _size(
@@ -93,25 +119,25 @@ def _size(
     return (80, 4, False) if states <= MANY_STATES else (128, 3, True)
 
 
-def _pilot(equation: Equation, settings: Settings, generator: torch.Generator) -> CollocationPoints:
-    """Points on the paths of the policies that are greedy for v = g."""
-
-    def improve(t: Tensor, x: Tensor) -> CollocationPoints:
-        g, dg = equation.terminal_and_gradient(x)
-        return CollocationPoints(t, x, g, dg, g, dg, *equation.policy(t, x, dg))
-
-    sampler, domain = Sampler(equation, settings, False, 0.0, generator), equation.domain
-    points = sampler.pilot(improve, min(10_000, 1_000_000 // equation.d)).points
+def _pilot(
+    equation: Equation, settings: Settings, layer: float, generator: torch.Generator
+) -> tuple[Tape, CollocationPoints]:
+    """The paths of the policies that are greedy for v = g, and those points that set scales."""
+    policy, domain = partial(greedy_for_terminal, equation), equation.domain
+    sampler = Sampler(equation, settings, False, 0.0, generator, policy, layer)
+    tape = sampler.pilot(min(10_000, 1_000_000 // equation.d))
+    points = tape.points
     # Those policies may fail to hold an unstable game, whose later paths will stay much nearer.
     distance = ((points.x - domain.centre) / domain.half_width).square().mean(1).sqrt()
-    return points.rows(distance <= max(NEAR, 1.5 * distance.quantile(0.1).item()))
+    return tape, points.rows(distance <= max(NEAR, 1.5 * distance.quantile(0.1).item()))
 
 
 def _further_inputs(
-    equation: Equation, settings: Settings, points: CollocationPoints
+    equation: Equation, settings: Settings, points: CollocationPoints, layer: float
 ) -> FeatureSpec:
-    spec, recipe = FeatureSpec(own=equation.has_features), settings.recipe.pinn
-    if equation.is_tube and by_returns(equation, settings):
+    derived = choose_derived(equation, layer, by_returns(equation, settings))
+    spec, recipe = FeatureSpec(own=equation.has_features, derived=derived), settings.recipe.pinn
+    if equation.is_tube and by_returns(equation, settings) and not equation.endless:
         # A straight line follows a path only until the drift has bent it.
         reach = equation.T / max(1.0, spectral_radius(equation) * equation.T / recipe.foresight)
         spec = replace(spec, look_ahead=[share * reach for share in recipe.look_ahead])
@@ -135,15 +161,41 @@ def _measure(
     for kind in set(kinds):  # blocks that share weights must be scaled alike
         index = [block for block, k in zip(blocks, kinds, strict=True) if k == kind]
         lower[index,], upper[index,] = lower[index,].mean(0), upper[index,].mean(0)
-    directions = Noise.of(equation, points.t, points.x).directions(2, generator)
+    directions = noise_under(equation, points.t, points.x, points).directions(2, generator)
     curvature = terminal_curvature(equation, points.x, directions)
     f, c = points.terms(equation)
-    rate = _magnitude(c + (f * points.dg).sum(1) + curvature)
+    rate = _magnitude(c + (f * points.dg).sum(1) + curvature - equation.discount * points.g)
     g_mean = points.g.nanmedian().item()
     g_spread = _magnitude(points.g - g_mean)
     rate = max(rate, 0.01 * g_spread / equation.T) or 1 / equation.T
     centre, radius = (upper + lower) / 2, (upper - lower) / 2
     return Scales(centre.tolist(), radius.tolist(), g_mean, g_spread or rate * equation.T, rate)
+
+
+def _for_its_kind(
+    equation: Equation, settings: Settings, scales: Scales, tape: Tape, is_rough: bool
+) -> Scales:
+    """The scales, where g and its rate of change at T say little of v."""
+    T, points, has_exit = equation.T, tape.points, equation.objective.has_exit
+    mean, spread, rate = scales.g_mean, scales.g_spread, scales.rate
+    if equation.endless and not equation.is_tube:
+        rate *= settings.recipe.kinds.value_time
+        spread = rate * T / 2
+    elif scales.layer and not (is_rough or has_exit):
+        c, settled = points.terms(equation)[1], slice(len(points.t) // 2, None)
+        mean = points.g[settled].nanmedian().item()
+        size = T * _magnitude(c[settled]) + _magnitude(points.g[settled] - mean)
+        rate = max(size + scales.layer * _magnitude(c), 1e-3 * spread) / T
+    if tape.exits is not None and len(tape.exits.t):
+        paid = tape.exits.value
+        mean = paid.nanmedian().item() if equation.endless else mean
+        spread = max(spread, _magnitude(paid - mean))
+        if not equation.objective.has_running_cost:
+            spread = max(_magnitude(points.g - mean), _magnitude(paid - mean)) or spread
+            rate = spread / T
+    if scales.layer and (is_rough or has_exit):
+        rate = max(rate, 0.3 * spread / T)
+    return replace(scales, g_mean=mean, g_spread=spread, rate=rate)
 
 
 def _magnitude(values: Tensor) -> float:

@@ -7,7 +7,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from hji_cli.paths import Actions
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.solution import greedy_for_terminal
 
 PROBES, STEPS = 32, 32  # points, and steps of a power iteration in one horizon
 NUDGE = 0.01  # of the finite differences, in half-widths of the domain
@@ -29,12 +31,33 @@ def spectral_radius(equation: Equation) -> float:
     return _log_growth(equation, _jacobian(equation)).exp().nan_to_num(0.0).median().item()
 
 
+def closed_loop_rates(
+    equation: Equation, policy: Callable[[Tensor, Tensor], Actions]
+) -> tuple[Tensor, Tensor]:
+    """How fast each state answers a change of all states, and a change of itself, both (d,).
+
+    They are medians, so a policy's switching surfaces do not count.
+    """
+    t, x = (part.repeat_interleave(4, 0) for part in _probes(equation))
+    gap = torch.empty_like(x).bernoulli_(generator=torch.Generator(x.device).manual_seed(1)) * 2 - 1
+    nudge = NUDGE * equation.domain.half_width * gap
+    t, x = t.repeat(2), torch.cat([x, x + nudge])
+    actions = policy(t, x)
+    f, nudged = equation.drift(t, x, actions.a, actions.b).chunk(2)
+    slopes = ((nudged - f) / nudge).nan_to_num(0.0, 0.0, 0.0)
+    own = slopes.unflatten(0, (-1, 4)).mean(1)
+    return slopes.abs().quantile(0.6, dim=0), own.median(0).values.abs()
+
+
+def _probes(equation: Equation) -> tuple[Tensor, Tensor]:
+    x = equation.sample(PROBES, torch.Generator(equation.device).manual_seed(0))
+    return torch.linspace(0, equation.T, PROBES).to(x), x
+
+
 def _jacobian(equation: Equation) -> Callable[[Tensor], Tensor]:
     """gap -> ∂f/∂x·gap at the probes, with both in half-widths of the domain."""
-    generator = torch.Generator(equation.device).manual_seed(0)
-    x, nudge = equation.sample(PROBES, generator), NUDGE * equation.domain.half_width
-    t = torch.linspace(0, equation.T, PROBES).to(x)
-    a, b = equation.policy(t, x, equation.terminal_and_gradient(x)[1])
+    (t, x), nudge = _probes(equation), NUDGE * equation.domain.half_width
+    a, b = greedy_for_terminal(equation, t, x)[-2:]
     f = equation.drift(t, x, a, b)
     return lambda gap: (equation.drift(t, x + nudge * gap, a, b) - f) / nudge
 

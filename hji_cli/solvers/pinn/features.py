@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.derived import derived_inputs
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class FeatureSpec:
     look_ahead: list[float] = field(default_factory=list)  # times at t = 0; they shrink to 0 at T
     mean: list[float] = field(default_factory=list)
     spread: list[float] = field(default_factory=list)
+    derived: dict[str, list[float]] = field(default_factory=dict)  # see derived.py
 
 
 class Features:
@@ -34,7 +36,8 @@ class Features:
         """Before they are standardised."""
         own = self.equation.features(x) if self.spec.own else None
         ahead = self._bounds_ahead(t, x) if self.spec.look_ahead else []
-        return torch.cat([x[:, :0] if own is None else own, *ahead], 1)
+        derived = derived_inputs(self.equation, self.spec.derived, t, x)
+        return torch.cat([x[:, :0] if own is None else own, *ahead, *derived], 1)
 
     def with_pull_back(self, t: Tensor, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """ψ, and the map from a derivative by ψ (n, E) to that by x (n, d)."""

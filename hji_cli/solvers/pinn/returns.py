@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.objective import Bounds
+from hji_cli.solvers.pinn.pins import Stops, needs_anchor
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 
 SAMPLES = 4  # of a tube's bounds in each step, since a path may graze a set between two nodes
@@ -22,18 +23,24 @@ class Tape:
     end: Tensor
     noise: Tensor  # σ ΔW
     cut: Tensor  # whether the path restarted elsewhere, and did not go on from `end`
+    accounts: tuple[Tensor, ...]  # each step's `cost` and `carry`, with a discount or an exit
+    exits: Stops | None
 
 
 def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -> Tensor:
     """G at each point, (K·n,), given each path's λ (n,).
 
-    Backwards from T, G ← clip(c dt + (1 − λ) ṽ + λ G). The network values what is cut off, and the
-    martingale ∇ṽ·σ ΔW is taken out as a control variate.
+    Backwards, G ← clip(cost + carry·((1 − λ) ṽ + λ G)). The network values what is cut off, and
+    the martingale ∇ṽ·σ ΔW is taken out as a control variate.
     """
     equation, points, shape = solution.equation, tape.points, tape.cut.shape
     dt = tape.times.diff(dim=0)
     earned = -(points.p.view_as(tape.noise) * tape.noise).sum(2)
-    if equation.objective.has_running_cost:
+    carry = torch.ones_like(dt)
+    if tape.accounts:
+        cost, carry = tape.accounts
+        earned = cost + carry * earned
+    elif equation.objective.has_running_cost:
         halfway = points.t + dt.flatten() / 2, tape.middle.flatten(0, 1), points.a, points.b
         earned += equation.running_cost(*halfway).view(shape) * dt
     bounds = _bounds_along(equation, tape)
@@ -41,7 +48,11 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
     cut[-1] = True
     onward = bounds[0].clip(points.v.view(shape)).roll(-1, 0)
     onward[cut] = solution.value(tape.times[1:][cut], tape.end[cut])
-    onward[-1] = equation.terminal(tape.end[-1])
+    # With no end, what is pulled towards g is the constant that the equation leaves free.
+    pull = 0.5 * needs_anchor(equation) if equation.endless else 1.0
+    ended = onward[-1].lerp(equation.terminal(tape.end[-1]), pull)
+    onward[-1] = ended.where(tape.times[-1] >= equation.T, onward[-1])
+    onward = onward.where(carry > 0, 0)
     trace = trace_decay * ~cut
     # Clips compose into one clip, so a step's samples of the bounds act as one pair.
     floor, ceiling = torch.full_like(dt, -torch.inf), torch.full_like(dt, torch.inf)
@@ -50,7 +61,8 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
     returns = torch.empty_like(dt)
     G = onward[-1]
     for k in reversed(range(len(dt))):
-        G = returns[k] = (earned[k] + onward[k].lerp(G, trace[k])).clamp(floor[k], ceiling[k])
+        G = torch.addcmul(earned[k], carry[k], onward[k].lerp(G, trace[k]))
+        G = returns[k] = G.clamp(floor[k], ceiling[k])
     return returns.flatten()
 
 

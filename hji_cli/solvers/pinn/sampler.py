@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import DivergedError
-from hji_cli.paths import brownian, rollout
+from hji_cli.paths import rollout
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.drift_rates import closed_loop_rates
+from hji_cli.solvers.pinn.pins import Stops, needs_anchor
 from hji_cli.solvers.pinn.returns import Tape, lambda_returns
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.starts import focused_states, path_times, start_states, uniform
+from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
 
 Improve = Callable[[Tensor, Tensor], CollocationPoints]
@@ -26,13 +29,14 @@ class Sample(NamedTuple):
     points: CollocationPoints
     target: Tensor  # (n,): what v is drawn towards, beside its residual
     calls: int  # of the policy, that it took
+    stops: Stops | None
 
 
 class Sampler:
     """One policy iteration's draw. `done` is the share of the schedule that is behind.
 
     With `by_returns` the targets are λ-returns. Otherwise they are the present values, so that an
-    iteration is an implicit step in pseudo-time.
+    iteration is an implicit step in pseudo-time. `layer` is the width of one at T, or 0.
     """
 
     def __init__(
@@ -42,6 +46,8 @@ class Sampler:
         by_returns: bool,
         done: float,
         generator: torch.Generator,
+        policy: Improve,
+        layer: float,
     ):
         self.equation, self.settings, self.generator = equation, settings, generator
         self.recipe, self.by_returns, self.done = settings.recipe.pinn, by_returns, done
@@ -50,35 +56,52 @@ class Sampler:
         self.fidelity = float(np.interp(done, self.recipe.polish, (0, 1)))
         first, last = self.recipe.return_steps if by_returns else self.recipe.path_steps
         self.steps = round(first + self.fidelity * (last - first))
+        # Paths are cut short where steps that reach T would be too long for the closed loop.
+        self.policy, self.layer, self.longest = policy, layer, math.inf
+        if layer or equation.endless:
+            self.rates = closed_loop_rates(equation, policy)[0]
+            longest = (self.steps - 1) * settings.recipe.kinds.stride / self.rates.max()
+            self.longest = longest.item() if longest < equation.T else math.inf
 
     def draw(self, solution: NetworkSolution, n: int, held_out: int) -> Sample:
         """n points in random order, of which the first `held_out` do not recur."""
         if self.settings.sampler.kind == "uniform":
-            points, calls = self._in_a_box(solution, n), 1
+            points, calls, stops = self._in_a_box(solution, n), 1, None
             target, weight = points.v, torch.ones_like(points.v)
+            if self.equation.objective.has_exit or needs_anchor(self.equation):
+                stops, calls = self._stops(solution, self.pilot(n)), self.steps
         else:
-            (points, target, weight), calls = self._along_paths(solution, n), self.steps
-        finite = _is_defined(self.equation, points) & target.isfinite()
+            tape, target, weight = self._along_paths(solution, n)
+            points, stops = tape.points, None if self.by_returns else self._stops(solution, tape)
+            calls = self.steps + self.settings.recipe.kinds.carry_steps * (self.longest < math.inf)
+        finite = points.is_defined(self.equation) & target.isfinite()
         if finite.sum() < len(finite) / 4:
             raise DivergedError("the game or the value is not finite along most paths")
         rows = self._resample(weight.where(finite, 0), n, held_out)
-        return Sample(points.rows(rows), target[rows], calls)
+        return Sample(points.rows(rows), target[rows], calls, stops)
 
-    def pilot(self, improve: Improve, n: int) -> Tape:
-        """Paths of about n points in all, under any policy."""
-        times = self._times(n)
-        return self._follow(improve, times, lambda t: self._starts(len(t)), 0)
+    def pilot(self, n: int) -> Tape:
+        """Paths of about n points in all."""
+        return self._follow(self.policy, self._times(n), self._starts, 0)
+
+    def _stops(self, solution: NetworkSolution, tape: Tape) -> Stops | None:
+        if not needs_anchor(self.equation):
+            return tape.exits
+        settled = (tape.times[-1] >= self.equation.T) & ~tape.cut.any(0)
+        t, x = tape.times[-1, settled], tape.end[-1, settled]
+        return Stops(t, x, (solution.value(t, x) + self.equation.terminal(x)) / 2)
 
     def _in_a_box(self, solution: NetworkSolution, n: int) -> CollocationPoints:
         equation, centre = self.equation, self.equation.domain.centre
-        x = equation.domain.sample(n, self.generator)
-        x = equation.project(centre + self.settings.sampler.box_scale * (x - centre))
-        return solution.greedy(equation.T * uniform(x, self.generator), x)
+        t = equation.T * uniform(centre.expand(n, -1), self.generator)
+        x = equation.sample_in_play(t, self.generator)
+        wider = equation.project(centre + self.settings.sampler.box_scale * (x - centre))
+        if equation.objective.has_exit:
+            wider = wider.where(equation.objective.exit_level(t, wider)[:, None] > 0, x)
+        return solution.greedy(t, wider)
 
-    def _along_paths(
-        self, solution: NetworkSolution, n: int
-    ) -> tuple[CollocationPoints, Tensor, Tensor]:
-        """The points of the paths, their targets, and their weights."""
+    def _along_paths(self, solution: NetworkSolution, n: int) -> tuple[Tape, Tensor, Tensor]:
+        """The paths, and their points' targets and weights."""
         equation, recipe, times = self.equation, self.recipe, self._times(n)
         spread, paths = solution.ansatz.spec.scales.g_spread, times.shape[1]
         scouts = round(recipe.scout_share * paths) if self.done < recipe.scout_until else 0
@@ -86,13 +109,13 @@ class Sampler:
         def starts(t: Tensor) -> Tensor:
             if self.by_returns and equation.is_tube:
                 return focused_states(solution, self.settings, t, self.generator)
-            return self._starts(len(t))
+            return self._starts(t)
 
-        policy = self._scouting(solution.greedy, times[0, :scouts]) if scouts else solution.greedy
+        policy = self._scouting(times[0, :scouts], times[-1, :scouts]) if scouts else self.policy
         tape = self._follow(policy, times, starts, scouts)
         points, weight = tape.points, torch.ones_like(tape.points.v)
         if not (self.by_returns or scouts):
-            return points, points.v, weight
+            return tape, points.v, weight
         trace_decay = torch.full_like(times[0], recipe.trace_decay)
         trace_decay[:scouts] = 1
         returns = lambda_returns(solution, tape, trace_decay)
@@ -108,17 +131,17 @@ class Sampler:
             greedy = solution.greedy(points.t[kept], points.x[kept]) if len(kept) else None
             if greedy is not None:
                 points.a[kept], points.b[kept] = greedy.a, greedy.b
-        return points, target, weight
+        return tape, target, weight
 
-    def _scouting(self, improve: Improve, start: Tensor) -> Improve:
+    def _scouting(self, start: Tensor, end: Tensor) -> Improve:
         """On the first paths one player, each by turns, opens by holding a random action."""
         equation, n = self.equation, len(start)
         a, b = equation.random_actions(n, self.generator)
-        until = start + 1.5 * (equation.T - start) * uniform(start, self.generator)
+        until = start + 1.5 * (end - start) * uniform(start, self.generator)
         by_disturbance = (torch.arange(n, device=start.device) % 2 == 1) & bool(equation.k)
 
         def policy(t: Tensor, x: Tensor) -> CollocationPoints:
-            points, opening = improve(t, x), t[:n] < until
+            points, opening = self.policy(t, x), t[:n] < until
             played = [
                 torch.cat([own.where((opening & who)[:, None], greedy[:n]), greedy[n:]])
                 for own, greedy, who in (
@@ -134,16 +157,25 @@ class Sampler:
         self, policy: Improve, times: Tensor, starts: Callable[[Tensor], Tensor], scouts: int
     ) -> Tape:
         equation, recipe, generator = self.equation, self.recipe, self.generator
-        x, noise = starts(times[0]), None
+        x, has_exit = self._carried(starts(times[0]), times[0]), equation.objective.has_exit
+        wander = torch.zeros_like(times[0])
         if not self.by_returns:
             wander = recipe.wander * uniform(x, generator) ** (1 + 4 * self.fidelity)
             wander[:scouts] = 0
-            added = wander[:, None] * equation.domain.half_width / math.sqrt(equation.T)
-            noise = brownian(equation, generator, added)
+        if has_exit:  # v meets the exit cost only where the game's own paths leave
+            wander[::2] = 0
+        added = wander[:, None] * equation.domain.half_width / math.sqrt(equation.T)
+
+        def noise(t: Tensor, x: Tensor, actions: CollocationPoints) -> Tensor:
+            return noise_under(equation, t, x, actions, added).increment(generator)
+
         spare = starts(times[len(times) // 3]) if self._restart_chance else x
-        taken, steps = 0, []
-        for step in rollout(equation, policy, times, x, noise):
-            end = self._restrained(step.x, step.end)
+        fresh = starts(times[1:].flatten()).unflatten(0, (self.steps, -1)) if has_exit else x
+        taken, steps, accounts, exits = 0, [], [], []
+        for step in rollout(equation, policy, times, x, None if self.by_returns else noise):
+            if has_exit or equation.discount:
+                accounts.append((step.cost, step.carry))
+            crossing, end = step.exit, self._restrained(step.x, step.end)
             cut = torch.zeros_like(step.t, dtype=torch.bool)
             step.end = end
             if self._restart_chance:
@@ -151,10 +183,42 @@ class Sampler:
                 cut[:scouts] = False
                 order = taken + cut.cumsum(0)
                 step.end, taken = spare[order % len(spare)].where(cut[:, None], end), order[-1]
+            if crossing is not None:
+                cut = uniform(x, generator) < crossing.chance
+                step.end, own = fresh[step.index].where(cut[:, None], end), cut & (wander == 0)
+                exits.append(((step.t + crossing.after)[own], crossing.x[own]))
             steps.append((step.choice, step.middle, end, step.noise, cut))
         choices, *columns = zip(*steps, strict=True)
-        points = CollocationPoints(*map(torch.cat, zip(*choices, strict=True)))
-        return Tape(points, times, *map(torch.stack, columns))
+        points, stops = CollocationPoints(*map(torch.cat, zip(*choices, strict=True))), None
+        if exits:
+            when, where = map(torch.cat, zip(*exits, strict=True))
+            cost = equation.objective.exit_cost(when, where) if len(when) else when
+            stops = Stops(when, where, cost)
+        paid = tuple(map(torch.stack, zip(*accounts, strict=True)))
+        return Tape(points, times, *map(torch.stack, columns), paid, stops)
+
+    def _carried(self, x: Tensor, until: Tensor) -> Tensor:
+        """Starts of short paths, some moved to about where play from t = 0 has come by then.
+
+        Each state has its own clock, so that the slow ones travel while the fast ones settle.
+        """
+        equation, kinds = self.equation, self.settings.recipe.kinds
+        if self.longest == math.inf:
+            return x
+        if not needs_anchor(equation):
+            until = until * (uniform(x, self.generator) < kinds.carried_share)
+        dt = (until[:, None] / kinds.carry_steps).minimum(kinds.stride / self.rates)
+        for step in range(kinds.carry_steps):
+            t = until * (step / kinds.carry_steps)
+            actions = self.policy(t, x)
+            shock = noise_under(equation, t, x, actions).increment(self.generator)
+            moved = x + equation.drift(t, x, actions.a, actions.b) * dt + shock * dt.sqrt()
+            moved = moved.clamp(*(0.9 * edge + 0.1 * x for edge in equation.support))
+            moved = equation.project(self._restrained(x, moved))
+            if equation.objective.has_exit:
+                moved = moved.where(equation.objective.exit_level(until, moved)[:, None] > 0, x)
+            x = moved
+        return x
 
     @property
     def _restart_chance(self) -> float:
@@ -181,14 +245,13 @@ class Sampler:
         moved = moved.where(moved.isfinite(), centre).clamp(x - stride, x + stride)
         return moved.clamp(centre - reach, centre + reach)
 
-    def _starts(self, n: int) -> Tensor:
-        return start_states(self.equation, self.settings, n, self.generator)
+    def _starts(self, t: Tensor) -> Tensor:
+        return start_states(self.equation, self.settings, t, self.generator)
 
     def _times(self, n: int) -> Tensor:
-        late = self.recipe.return_late_share if self.by_returns else self.recipe.late_share
-        return path_times(
-            self.equation, math.ceil(n / self.steps), self.steps, late, self.generator
-        )
+        shape = self.steps, math.ceil(n / self.steps)
+        how = self.by_returns, self.layer, self.longest
+        return path_times(self.equation, self.settings, shape, *how, self.generator)
 
     def _resample(self, weight: Tensor, n: int, held_out: int) -> Tensor:
         """n row numbers, by systematic resampling."""
@@ -202,12 +265,3 @@ class Sampler:
             torch.randperm(n - held_out, generator=generator, device=device)
         ]
         return rows
-
-
-def _is_defined(equation: Equation, points: CollocationPoints) -> Tensor:
-    """False where a path strayed to where the game is not finite, (n,)."""
-    f, c = points.terms(equation)
-    total = c + points.v + f.sum(1) + points.p.sum(1)
-    if (sigma := equation.sigma(points.t, points.x)).ndim == 3:
-        total = total + sigma.sum((1, 2))
-    return total.isfinite()

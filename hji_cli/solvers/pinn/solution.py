@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
-from hji_cli.problem.noise import Noise
 from hji_cli.solvers.pinn import stored
 from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
 from hji_cli.solvers.pinn.coverage import Coverage
 from hji_cli.solvers.pinn.features import FeatureSpec
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.terminal import terminal_curvature
+from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import NetworkSettings
 from hji_cli.solvers.solution import Solution
 
@@ -36,8 +36,25 @@ class CollocationPoints(NamedTuple):
         at = self.t, self.x, self.a, self.b
         return equation.drift(*at), equation.running_cost(*at)
 
+    def is_defined(self, equation: Equation) -> Tensor:
+        """False where a path strayed to where the game is not finite, (n,)."""
+        f, c = self.terms(equation)
+        total = c + self.v + f.sum(1) + self.p.sum(1)
+        if (sigma := equation.sigma(self.t, self.x, self.a, self.b)).ndim == 3:
+            total = total + sigma.sum((1, 2))
+        return total.isfinite()
+
     def rows(self, index: slice | Tensor) -> "CollocationPoints":
         return CollocationPoints(*(column[index] for column in self))
+
+
+def greedy_for_terminal(equation: Equation, t: Tensor, x: Tensor) -> CollocationPoints:
+    """Policy improvement for v = g, before there is a network."""
+    g, dg = equation.terminal_and_gradient(x)
+    hessian = None
+    if equation.controls_noise:
+        hessian = _hessian(equation, lambda _, x: equation.terminal_and_gradient(x)[1], t, x)
+    return CollocationPoints(t, x, g, dg, g, dg, *equation.policy(t, x, dg, hessian))
 
 
 class NetworkSolution(Solution):
@@ -74,13 +91,20 @@ class NetworkSolution(Solution):
         return self._bounded(t, x, v), p
 
     @torch.no_grad()
+    def hessian(self, t: Tensor, x: Tensor) -> Tensor:
+        def gradient(t: Tensor, x: Tensor) -> Tensor:
+            return self._value_and_gradient(t, x, *self.equation.terminal_and_gradient(x))[1]
+
+        return _hessian(self.equation, gradient, t, x)
+
+    @torch.no_grad()
     def greedy(
         self, t: Tensor, x: Tensor, terminal: tuple[Tensor, Tensor] | None = None
     ) -> CollocationPoints:
         """Policy improvement at the points. `terminal` is g and ∇g there, if already known."""
         g, dg = terminal or self.equation.terminal_and_gradient(x)
         v, p = self._value_and_gradient(t, x, g, dg)
-        return CollocationPoints(t, x, g, dg, v, p, *self.equation.policy(t, x, p))
+        return CollocationPoints(t, x, g, dg, v, p, *self.greedy_actions(t, x, p))
 
     @torch.no_grad()
     def residual(
@@ -90,7 +114,7 @@ class NetworkSolution(Solution):
         probes: int | None = None,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """∂ₜṽ + H + ½Tr(σσᵀD²ṽ), (n,). With `probes`, unbiased from that many directions."""
+        """∂ₜṽ − ρṽ + H + ½Tr(σσᵀD²ṽ), (n,). With `probes`, unbiased from so many directions."""
         return self.linear_residual(self.greedy(t, x), probes, generator)
 
     @torch.no_grad()
@@ -105,7 +129,7 @@ class NetworkSolution(Solution):
 
         def chunk(*columns: Tensor) -> Tensor:
             part = CollocationPoints(*columns)
-            noise = Noise.of(self.equation, part.t, part.x, added)
+            noise = noise_under(self.equation, part.t, part.x, part, added)
             directions = noise.directions(probes, generator, self.ansatz.colours)
             curvature = terminal_curvature(self.equation, part.x, directions)
             terms = part.terms(self.equation)
@@ -124,9 +148,13 @@ class NetworkSolution(Solution):
         moves = torch.cat([f[:, None], directions], 1)
         g_jet = torch.cat([g[:, None], (moves * points.dg[:, None]).sum(2)], 1)
         g_jet[:, 1] += curvature
-        u, du = self.ansatz.gain(t)
-        source = c + g_jet[:, 1] if self.ansatz.hard else c
-        coefficients = torch.stack([torch.full_like(u, du), u, source], 1)
+        ansatz, discount = self.ansatz, self.equation.discount
+        (u, du), (w, dw) = ansatz.gain(t), ansatz.fade(t)
+        source = c + w * g_jet[:, 1] if ansatz.hard else c
+        if ansatz.fades or discount:
+            source = source + dw * (g - ansatz.spec.scales.g_mean)
+            source = source - discount * ansatz.value(t, g, 0.0)
+        coefficients = torch.stack([du - discount * u, u, source], 1)
         jet = self._in_chunks(self.ansatz.jet, 1, t, points.x, moves, g_jet)
         return jet, coefficients
 
@@ -183,8 +211,8 @@ class NetworkSolution(Solution):
         return both[:, 0], both[:, 1:]
 
     def _bounded(self, t: Tensor, x: Tensor, v: Tensor) -> Tensor:
-        if self.settings.terminal == "hard" and not self.ansatz.hard:  # g has a kink
-            v = v.where(t < self.equation.T, self.equation.terminal(x))
+        if self.settings.terminal == "hard" and not self.ansatz.hard:  # as if it could be
+            v = v.where(t < self.equation.game.horizon, self.equation.terminal(x))
         return self.equation.bounds(t, x).clip(v)
 
     def _in_chunks(self, function: Callable[..., Tensor], rows: int, *columns: Tensor) -> Tensor:
@@ -196,3 +224,18 @@ class NetworkSolution(Solution):
             return function(*columns)
         parts = zip(*(column.split(size) for column in columns), strict=True)
         return torch.cat([function(*part) for part in parts])
+
+
+def _hessian(
+    equation: Equation, gradient: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor
+) -> Tensor:
+    """(n, d, d), by central differences, which need no graph and so can be exported."""
+    d, half_width, (lower, upper) = equation.d, equation.domain.half_width, equation.support
+    room = torch.minimum(x - lower, upper - x).clamp(1e-3 * half_width, half_width)
+    nudge = torch.finfo(x.dtype).eps ** (1 / 3) * room
+    moves = nudge[:, None] * torch.eye(d, dtype=x.dtype, device=x.device)
+    moved = (x[:, None] + torch.cat([moves, -moves], 1)).flatten(0, 1)
+    p = gradient(t[:, None].expand(-1, 2 * d).flatten(), moved)
+    ahead, behind = p.unflatten(0, (-1, 2, d)).unbind(1)
+    half = (ahead - behind) / (4 * nudge[..., None])
+    return half + half.mT

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.pins import needs_anchor
 from hji_cli.solvers.pinn.solution import NetworkSolution
 from hji_cli.solvers.settings import Settings
 
@@ -11,11 +12,11 @@ CANDIDATES = 8  # among which each focused start is chosen
 
 
 def start_states(
-    equation: Equation, settings: Settings, n: int, generator: torch.Generator
+    equation: Equation, settings: Settings, t: Tensor, generator: torch.Generator
 ) -> Tensor:
-    """n states in the padded domain, some on its slices and some near its centre."""
+    """States in play at the times t (n,): in the padded domain, on its slices, near its centre."""
     domain, slices, recipe = equation.domain, equation.game.slices, settings.recipe.pinn
-    offset = domain.sample(n, generator) - domain.centre
+    offset = equation.sample_in_play(t, generator) - domain.centre
     # A uniform point of many dimensions is never near the centre.
     shrunk = uniform(offset, generator) < recipe.centre_share * max(0.0, 1 - 3 / equation.d)
     offset *= uniform(offset, generator).where(shrunk, 1.0)[:, None]
@@ -30,7 +31,13 @@ def start_states(
         offset = (on_plane - domain.centre).where((choice.floor() == index)[:, None], offset)
     padding = torch.full_like(domain.centre, recipe.padding)
     padding[equation.game.periodic] = 1
-    return equation.project(domain.centre + padding * offset)
+    padded, (lower, upper) = domain.centre + padding * offset, equation.support
+    fits = (padded.lerp(domain.centre, -0.02) > lower) & (padded.lerp(domain.centre, -0.02) < upper)
+    x = equation.project(padded.where(fits & ~equation.parameters, domain.centre + offset))
+    if equation.objective.has_exit:
+        stopped = equation.objective.exit_level(t, x) <= 0
+        x[stopped] = equation.sample_in_play(t[stopped], generator)
+    return x
 
 
 def focused_states(
@@ -38,7 +45,7 @@ def focused_states(
 ) -> Tensor:
     """A tube's starts for the times t (n,), mostly where v is near zero and off its bound."""
     equation, n = solution.equation, len(t)
-    x = start_states(equation, settings, CANDIDATES * n, generator)
+    x = start_states(equation, settings, t.repeat(CANDIDATES), generator)
     v = solution.value(t.repeat(CANDIDATES), x)
     near = 0.1 * solution.ansatz.spec.scales.g_spread
     worth = ((v - equation.terminal(x)).abs() / (v.abs() + near)).nan_to_num(0.0) + 1e-6
@@ -48,14 +55,40 @@ def focused_states(
 
 
 def path_times(
-    equation: Equation, n: int, steps: int, late_share: float, generator: torch.Generator
+    equation: Equation,
+    settings: Settings,
+    shape: tuple[int, int],
+    by_returns: bool,
+    layer: float,
+    longest: float,
+    generator: torch.Generator,
 ) -> Tensor:
-    """The nodes of n paths to T, (steps + 1, n). Each has its own phase, so all times are met."""
+    """The nodes (steps + 1, n) of n paths, that last `longest` at most; `shape` is (steps, n).
+
+    Each has its own phase, so all times are met. `layer` is the width of one at T, or 0.
+    """
+    (steps, n), T, pinn, kinds = shape, equation.T, settings.recipe.pinn, settings.recipe.kinds
     like = equation.domain.lower.new_empty(n)
-    start = uniform(like, generator) * (uniform(like, generator) < late_share)
+
+    def log_uniform(least: float, most: float) -> Tensor:
+        return most * min(1.0, least / most) ** uniform(like, generator)
+
+    start, choice = uniform(like, generator), uniform(like, generator)
+    if equation.endless:
+        most = kinds.longest_to_exit if by_returns and equation.objective.has_exit else 1.0
+        end = log_uniform(kinds.shortest, most)
+        end[choice < kinds.anchor_share * needs_anchor(equation)] = 1
+        start = (end - longest / T).relu()
+    else:
+        if layer:
+            late = (1 - log_uniform(layer / T, 1.0)).where(choice < kinds.layer_share, start)
+            start = late * (choice < 1 - kinds.early_share)
+        else:
+            start = start * (choice < (pinn.return_late_share if by_returns else pinn.late_share))
+        end = (start + longest / T).clamp_max(1)
     nodes = torch.arange(steps + 1).to(like)[:, None]
     share = ((nodes - uniform(like, generator)) / (steps - 1)).clamp(0, 1)
-    return equation.T * start.lerp(torch.ones_like(start), share)
+    return T * start.lerp(end, share)
 
 
 def uniform(like: Tensor, generator: torch.Generator) -> Tensor:

@@ -6,8 +6,8 @@ as they keep a field for each.
 
 from typing import Any
 
-SCALES = "centre", "radius", "g_mean", "g_spread", "rate"
-FEATURES = "own", "look_ahead", "mean", "spread"
+SCALES = "centre", "radius", "g_mean", "g_spread", "rate", "layer"
+FEATURES = "own", "look_ahead", "mean", "spread", "derived"
 ANSATZ = "terminal", "blocks", "reads_g", "waves"
 NETWORK_SETTINGS = "kind", "terminal", "width", "depth", "scaled"
 COVERAGE = "normals", "lower", "upper"

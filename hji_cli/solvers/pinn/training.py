@@ -13,6 +13,7 @@ from torch import Tensor
 from hji_cli.errors import DivergedError
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.budget import Budget
+from hji_cli.solvers.finiteness import refuse_infinite_value
 from hji_cli.solvers.pinn import stored
 from hji_cli.solvers.pinn.ansatz import Ansatz
 from hji_cli.solvers.pinn.collocation import Pool
@@ -47,7 +48,6 @@ class Training(Solver):
         warm_start: NetworkSolution | None = None,
         seconds: float | None = None,
     ):
-        equation.refuse("the network", *equation.kinds)
         generator, like = _generator(equation, settings.seed), equation.domain.lower
         if warm_start is None:
             ansatz, network = design(equation, settings, seconds, generator)
@@ -103,6 +103,8 @@ class Training(Solver):
             self._coverage = partial(Coverage.around, self.equation, *pool.points[:2])
             del pool, system  # before the next ones are made
             schedule.end_iteration()
+            if schedule.finished:
+                refuse_infinite_value(self.solution)
             row = {"iteration": schedule.iteration, "step": schedule.step, "loss": loss, **row}
             yield Progress(schedule.step, schedule.fraction, row)
 
@@ -145,14 +147,15 @@ class Training(Solver):
     def _improve(self, policies: NetworkSolution) -> tuple[Pool, System]:
         equation, plan, settings, schedule = self.equation, self.plan, self.settings, self.schedule
         generator = _generator(equation, settings.seed, schedule.iteration)
-        sampler = Sampler(equation, settings, plan.by_returns, schedule.done, generator)
+        paths = policies.greedy, self.ansatz.spec.scales.layer
+        sampler = Sampler(equation, settings, plan.by_returns, schedule.done, generator, *paths)
         n = plan.held_out + round(plan.points + sampler.fidelity * (plan.last_points - plan.points))
-        points, target, calls = sampler.draw(policies, n, plan.held_out)
+        points, target, calls, stops = sampler.draw(policies, n, plan.held_out)
         if schedule.iteration == 0 and settings.schedule.first_policies == "random":
             a, b = equation.random_actions(n, generator)
             points = points._replace(a=a, b=b)
         viscosity = added_viscosity(equation, self.recipe, schedule.maturity)
-        pool = Pool(policies, settings, points, target, viscosity, plan.probes, generator)
+        pool = Pool(policies, settings, points, target, viscosity, plan.probes, generator, stops)
         system, _ = pool.system(policies, slice(None), pool.points, self._relaxation)
         assert system.jet.shape[2] == 2 + plan.probes  # compiled code does not check its shapes
         if self._step is None:
@@ -181,9 +184,10 @@ class Training(Solver):
         """Of the robust loss."""
         size = self._residual(policies, system.rows(slice(self.plan.held_out))).abs()
         typical = size.mean() if self.plan.by_returns else size.median()  # many are 0 on a bound
-        return (
-            self.recipe.return_knee if self.plan.by_returns else self.recipe.knee
-        ) * typical + 1e-7
+        knee = self.recipe.return_knee if self.plan.by_returns else self.recipe.knee
+        if self.ansatz.spec.scales.layer and not self.ansatz.hard:
+            knee = self.settings.recipe.kinds.rough_knee
+        return knee * typical + 1e-7
 
     def _nominal_seconds(self, points: int, calls: int, corrected_rows: int) -> float:
         plan, cost = self.plan, Cost.of(self.equation, self.network, self.ansatz)

@@ -6,8 +6,8 @@ from typing import Any
 def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     solution, training = content["solution"], content["training"]
     solution["ansatz"] = solution.pop("form")
-    solution["scales"] = solution["ansatz"].pop("scales")
-    solution["features"] = {"own": False, "look_ahead": [], "mean": [], "spread": []}
+    solution["scales"] = solution["ansatz"].pop("scales") | {"layer": 0.0}
+    solution["features"] = {"own": False, "look_ahead": [], "mean": [], "spread": [], "derived": {}}
     del training["solution"]
     training["optimizer_state"] = training.pop("flat")
     schedule = training["schedule"] = training.pop("clock")

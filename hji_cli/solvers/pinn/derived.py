@@ -1,0 +1,52 @@
+"""Inputs that let a network resolve what is thin in a game. Each is fixed by a list of numbers."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from hji_cli.problem.equation import Equation
+
+NEAREST = 0.01  # in half-widths: a logarithm levels off this near its edge. Weights depend on it
+
+
+def choose_derived(equation: Equation, layer: float, by_returns: bool) -> dict[str, list[float]]:
+    """The inputs that this game needs, by name. `layer` is the width of its layer at T, or 0."""
+    chosen = {"log_time_to_go": [layer]} if layer else {}
+    if not (by_returns and equation.is_tube):
+        ends = (end.tolist() for end in equation.support)
+        edges = [(i, edge) for end in ends for i, edge in enumerate(end) if abs(edge) < torch.inf]
+        if edges:
+            chosen["log_distances"] = [number for pair in edges for number in pair]
+    if by_returns and equation.objective.has_exit:  # a residual would not see the level's kinks
+        chosen["exit_level"] = []
+    return chosen
+
+
+def derived_inputs(
+    equation: Equation, chosen: dict[str, list[float]], t: Tensor, x: Tensor
+) -> list[Tensor]:
+    """Each is (n, some)."""
+    return [_INPUTS[name](equation, numbers, t, x) for name, numbers in chosen.items()]
+
+
+def _log_time_to_go(equation: Equation, layers: list[float], t: Tensor, x: Tensor) -> Tensor:
+    return ((equation.T - t)[:, None] / t.new_tensor(layers) + 1).clamp_min(0.5).log()
+
+
+def _log_distances(equation: Equation, edges: list[float], t: Tensor, x: Tensor) -> Tensor:
+    """To the edges of the support, given as a state's index and its edge, in turn."""
+    states = [int(index) for index in edges[::2]]
+    distance = (x[:, states] - x.new_tensor(edges[1::2])).abs()
+    return (distance / equation.domain.half_width[states] + NEAREST).log()
+
+
+def _exit_level(equation: Equation, _: list[float], t: Tensor, x: Tensor) -> Tensor:
+    return equation.objective.exit_level(t, x)[:, None]
+
+
+_INPUTS: dict[str, Callable[[Equation, list[float], Tensor, Tensor], Tensor]] = {
+    "log_time_to_go": _log_time_to_go,
+    "log_distances": _log_distances,
+    "exit_level": _exit_level,
+}
