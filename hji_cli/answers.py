@@ -12,7 +12,7 @@ from torch import Tensor
 from hji_cli.analysis.score import Score, score
 from hji_cli.errors import InputError
 from hji_cli.problem.equation import Equation
-from hji_cli.query import Query, warn
+from hji_cli.query import OtherRun, Query, warn
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.files import as_text, write_atomically
 from hji_cli.storage.points import Chunk, Layout, PointsFile, join, some_of
@@ -63,7 +63,7 @@ class Answerer:
     """Gives the value, its gradient and the actions; a refined value; another run's value."""
 
     solution: Solution
-    other: Solution | None
+    other: OtherRun | None
     refine: bool
     seed: int
     extrapolate: bool
@@ -121,8 +121,9 @@ class Answerer:
                 answers.scores[name] = score(*(torch.cat([k[c] for k in kept]) for c in pair))
         return answers
 
-    def _solutions(self) -> dict[str, Solution]:
-        return {"training": self.solution} | ({"the other run": self.other} if self.other else {})
+    def _solutions(self) -> dict[str, Solution | OtherRun]:
+        others = {"the other run": self.other} if self.other else {}
+        return {"training": self.solution, **others}
 
     def _refinement(self, t: Tensor, x: Tensor) -> list[Tensor] | None:
         if not self.refine:
@@ -145,7 +146,7 @@ def frame_query(points: "pd.DataFrame", equation: Equation) -> Query:
 
 
 def covered_chunks(
-    source: PointsFile, solutions: dict[str, Solution], extrapolate: bool
+    source: PointsFile, solutions: dict[str, Solution | OtherRun], extrapolate: bool
 ) -> Iterator[Chunk]:
     """The file's chunks. Uncovered points are refused, or with `extrapolate` reported."""
     lines: list[int] = []

@@ -36,14 +36,15 @@ class Query:
         if times.size != 1 and times.shape not in (self.shape, (*self.shape, 1)):
             shapes = f"{self.shape}, not {times.shape}"
             raise InputError(f"t must be a number or have one entry for each state: shape {shapes}")
+        working = np.float64 if equation.dtype == torch.float64 else np.float32
         self.n, self._precision = math.prod(self.shape), states.dtype
-        self._given_times, self.states = np.empty(self.n), np.empty((self.n, d), np.float32)
+        self._given_times, self.states = np.empty(self.n), np.empty((self.n, d), working)
         self._given_times[:], self.states[:] = times.reshape(-1), states.reshape(-1, d)
         # A clock that adds up its steps may pass T by a rounding error.
         latest = equation.game.horizon * (1 + ROUNDING)
         self.timely = (self._given_times >= 0) & (self._given_times <= latest)
         self.finite: Any = np.isfinite(self.states).all(1)
-        self.times = np.fmin(self._given_times, last_time(equation), dtype=np.float32)
+        self.times = np.fmin(self._given_times, last_time(equation), dtype=working)
 
     @cached_property
     def points(self) -> tuple[Tensor, Tensor]:
@@ -61,7 +62,7 @@ class Query:
             raise InputError(f"x is not finite{self.where(~self.finite)}")
         return self
 
-    def covered_by(self, solution: Solution, whose: str = "training") -> "Query":
+    def covered_by(self, solution: "Solution | OtherRun", whose: str = "training") -> "Query":
         outside = ~solution.covers(*self.points).cpu().numpy()
         if outside.any():
             t = float(self.times[outside][0])
@@ -76,7 +77,7 @@ class Query:
         m, array = self.equation.m, _numbers(name, given)
         if array.shape not in ((m,), (*self.shape, m), *[(), self.shape] * (m == 1)):
             raise InputError(f"{name} must have shape {(*self.shape, m)}, not {array.shape}")
-        rows = np.empty((self.n, m), np.float32)
+        rows = np.empty((self.n, m), self.states.dtype)
         rows[:] = array.reshape(-1, m)
         if not np.isfinite(rows).all():
             raise InputError(f"{name} is not finite{self.where(~np.isfinite(rows).all(1))}")
@@ -98,11 +99,25 @@ class Query:
 
 def _numbers(name: str, given: Any) -> np.ndarray:
     if isinstance(given, Tensor):
-        return given.detach().to("cpu", torch.float32).numpy()
+        return given.detach().to("cpu", torch.promote_types(given.dtype, torch.float32)).numpy()
     try:
         return np.asarray(given, np.float32 if getattr(given, "dtype", "") == "f4" else np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers in a regular array: {error}") from None
+
+
+class OtherRun:
+    """A solution to compare with, asked in the first one's dtype and on its device."""
+
+    def __init__(self, solution: Solution):
+        self._solution, self._like = solution, solution.equation.domain.lower
+        self.covered_region = solution.covered_region
+
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        return self._solution.value(t.to(self._like), x.to(self._like)).to(x)
+
+    def covers(self, t: Tensor, x: Tensor) -> Tensor:
+        return self._solution.covers(t.to(self._like), x.to(self._like)).to(x.device)
 
 
 def checked_times(equation: Equation, times: Sequence[float] | None) -> list[float] | None:

@@ -12,7 +12,7 @@ import torch
 from hji_cli.analysis.score import Score, score
 from hji_cli.answers import Answerer, Answers, covered_chunks, frame_query
 from hji_cli.errors import InputError, plain_errors
-from hji_cli.query import checked_times, count, held_state, number, state_pair, warn
+from hji_cli.query import OtherRun, checked_times, count, held_state, number, state_pair, warn
 from hji_cli.recipe import Recipe
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solution import Solution
@@ -136,7 +136,7 @@ class Result(ValueFunction):
         query, barrier = self._query(t, x), self._filter
         margin = self.filter_margin if margin is None else number("margin", margin)
         rate = barrier.rate if rate is None else number("rate", rate)
-        settings = np.full((query.n, 2), (margin, rate), np.float32)
+        settings = np.full((query.n, 2), (margin, rate), query.states.dtype)
         arrays = query.times, query.states, query.actions("nominal", nominal), settings
         action: Any
         covered: Any
@@ -376,11 +376,11 @@ class Result(ValueFunction):
         self.summary.update(findings)
         vars(self).pop("filter_margin", None)
 
-    def _comparable(self, other: "Result") -> Solution:
+    def _comparable(self, other: "Result") -> OtherRun:
         if not isinstance(other, Result):
             raise InputError("the run to compare with must be what `solve` or `load` returned")
         mine, theirs = ((result.equation.d, result.game.horizon) for result in (self, other))
         if mine != theirs:
             sizes = f"{theirs[0]} states and T = {theirs[1]:g}, not {mine[0]} and {mine[1]:g}"
             raise InputError(f"the run to compare with has {sizes}")
-        return other.solution
+        return OtherRun(other.solution)

@@ -106,6 +106,10 @@ class Simulation:
             false = int((paths.failed & self.solution.equation.objective.wins(value)).sum())
             called = f"{false:,} of them from starts that the value calls winning"
             lines.append(f"{self.failures:,} {of_all} failed, {called}.")
+        if paths.exit_time is not None:
+            exits = (paths.exit_time - paths.t[0])[paths.exit_time.isfinite()]
+            after = f", after {exits.mean():.3g} on average" if len(exits) else ""
+            lines.append(f"{len(exits):,} {of_all} reached the exit{after}.")
         left = f"{int(paths.left.sum()):,} {of_all} left the region that training covered."
         return "\n".join([*lines, left])
 
@@ -117,8 +121,10 @@ class Simulation:
         return [path, start, "t", *states, *rest]
 
     def _outcomes(self) -> dict[str, Tensor]:
-        failed = {} if self.paths.failed is None else {"failed": self.paths.failed}
-        return {"cost": self.paths.cost, "left": self.paths.left} | failed
+        columns = {
+            name: getattr(self.paths, name) for name in ("cost", "left", "failed", "exit_time")
+        }
+        return {name: column for name, column in columns.items() if column is not None}
 
     def _rows(self, i: int) -> Tensor:
         """Path i's columns from t on."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,12 +19,13 @@ from hji_cli.solvers.solution import Solution
 from hji_cli.storage.guard import Kind, guard
 from hji_cli.storage.points import early_times, last_time
 
-if TYPE_CHECKING:
-    from hji_cli.references import Reference
-
 SLICES = ["slice", *(f"slice{number}" for number in range(2, 7))]
 NAMES = ["convergence", "value", *SLICES, "paths", "error", "difference"]
 Folder = str | Path | None
+
+
+class Comparable(Protocol):
+    def value(self, t: Tensor, x: Tensor) -> Tensor: ...
 
 
 def check_folder(folder: Folder) -> None:
@@ -53,8 +54,8 @@ def plot_run(
     folder: Folder,
     solution: Solution,
     metrics: list[dict[str, Any]],
-    reference: "Reference | None" = None,
-    other: Solution | None = None,
+    reference: Comparable | None = None,
+    other: Comparable | None = None,
     margin: float | None = None,
 ) -> dict[str, Figure]:
     """The figures by name. `other` is a run to compare with, and `margin` the certified one."""
@@ -74,9 +75,12 @@ def plot_run(
         if folder or declared is not plane:  # on a screen, once is enough
             figures[name] = plot_value(paths[name], solution, declared, times, margin)
     figures["paths"] = _plot_paths(paths["paths"], solution, plane)
-    for name, theirs in (("error", reference), ("difference", other)):
+    for name, whose, theirs in (
+        ("error", "reference", reference),
+        ("difference", "the other run", other),
+    ):
         if theirs:
-            figures[name] = _plot_difference(paths[name], solution, theirs)
+            figures[name] = _plot_difference(paths[name], solution, theirs, f"value − {whose}")
     return figures
 
 
@@ -113,12 +117,11 @@ def _plot_paths(path: Path | None, solution: Solution, plane: Slice | None) -> F
 
 
 def _plot_difference(
-    path: Path | None, solution: Solution, other: "Solution | Reference"
+    path: Path | None, solution: Solution, other: Comparable, label: str
 ) -> Figure:
     """The value less a reference's or another run's, on the first declared slice if any."""
     equation = solution.equation
     times = sorted(getattr(other, "times", None) or early_times(equation))[:4]
-    label = f"value − {'the other run' if isinstance(other, Solution) else 'reference'}"
 
     def difference(t: Tensor, x: Tensor) -> Tensor:
         return solution.value(t, x) - other.value(t, x).to(x)

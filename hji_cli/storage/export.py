@@ -1,6 +1,7 @@
 """A solution in forms that need no hji: a grid of values, and a controller for torch or ONNX."""
 
 import io
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -56,7 +57,7 @@ def write_value_grid(
         )
     ends = equation.domain.lower[states].tolist(), equation.domain.upper[states].tolist()
     axes = np.linspace(*ends, nodes).T
-    value = np.empty((len(times), size), np.float32)
+    value = like.new_empty(len(times), size, device="cpu").numpy()
     for first in range(0, size, step := CHUNK_NUMBERS // equation.d):
         indices = np.unravel_index(np.arange(first, min(first + step, size)), shape)
         x = like.new_tensor(origin).repeat(len(indices[0]), 1)
@@ -80,14 +81,19 @@ def write_controller(file: Path, solution: Solution, as_onnx: bool) -> None:
     if not (as_onnx or solution.equation.m):
         raise InputError("export: this game has no control; .onnx or .npz hold its value")
     cautious = replace(solution.equation.recipe, cautious=True)
-    equation = Equation(solution.equation.game, "cpu", recipe=cautious)
+    equation = Equation(solution.equation.exact.game, "cpu", recipe=cautious)
     solution = solution.from_state(equation, solution.state())
+    equation = solution.equation  # in float64 if the solution needs that
 
     def answers(t: Tensor, x: Tensor) -> tuple[Tensor, ...]:
-        t = t.clamp(max=0) if equation.endless else t
-        return *solution.decide(t, x)[:3], solution.covers(t, x)
+        t, x = (
+            t.clamp(max=0 if equation.endless else math.inf).to(equation.dtype),
+            x.to(equation.dtype),
+        )
+        return *(part.float() for part in solution.decide(t, x)[:3]), solution.covers(t, x)
 
-    points, rows = example_points(equation, 5), {0: torch.export.Dim("n")}
+    t, x = example_points(equation, 5)
+    points, rows = (t.float(), x.float()), {0: torch.export.Dim("n")}
     try:
         graph = record_for_any_batch(with_check(answers), *points)
         failure = _first_failure(equation, graph)
@@ -134,6 +140,6 @@ def _first_failure(equation: Equation, graph: GraphModule) -> str | None:
     n = TRIAL_NUMBERS // equation.d // (16 if equation.numerical else 1)
     times, states = example_points(equation, max(n, TRIAL_CHUNKS))
     for t, x in zip(times.chunk(TRIAL_CHUNKS), states.chunk(TRIAL_CHUNKS), strict=True):
-        for row in (~graph(t, x)[-1]).nonzero()[:1, 0]:
+        for row in (~graph(t.float(), x.float())[-1]).nonzero()[:1, 0]:
             return equation.describe(t[row], x[row])
     return None

@@ -34,11 +34,15 @@ def with_text_kept(rows: list[list[str]], columns: Iterable[int]) -> list[list[s
 def encode_rows(
     cells: Iterable[Sequence[object]], numbers: Tensor | None = None, digits: int = 8
 ) -> bytes:
-    """CSV lines of the cells, each followed by its row of `numbers` (n, k)."""
+    """CSV lines of the cells, each followed by its row of `numbers` (n, k).
+
+    `digits` is for float32; float64 gets twice as many.
+    """
     lines: list[str] = []
     # With this terminator, cells that hold either of its characters are quoted.
     csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(cells)
     numbers = torch.empty(len(lines), 0) if numbers is None else numbers
+    digits *= 2 if numbers.dtype == torch.float64 else 1
     ending = f",%.{digits}g" * numbers.shape[1] + "\n"
     template = "".join(line[:-2].replace("%", "%%") + ending for line in lines)
     text = template % tuple(numbers.flatten().tolist())
