@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -24,7 +25,7 @@ from hji_cli.storage.guard import WATERMARK
 HEAT = LinearSegmentedColormap.from_list("heat", ["#FFFFFF", "#FDE3BD", "#F5A25D", "#C9432F"])
 PATH = "#0B4F8A"
 TRAIL = LinearSegmentedColormap.from_list("trail", ["#A9C7DF", "#3F88BF", PATH])
-MOST_PATHS, MOST_STATES, FRAMES = 60, 6, 26
+MOST_PATHS, MOST_CURVES, MOST_STATES, FRAMES = 60, 7, 6, 26
 
 
 class Scene:
@@ -59,7 +60,7 @@ class Scene:
 
     def draw(self, axes: Any, t: float) -> list[Any]:
         """The scene at time t and the paths until then. Returns the legend's entries."""
-        reached = self.t <= t + 1e-6 * self.equation.T
+        reached = self.t <= t + 1e-6 * self.t.max()
         if self.followed is not None:
             self.plane.move_to(self.followed[max(0, reached.sum() - 1)])
         legend = [] if self.equation.is_tube else self._draw_costs(axes, t)
@@ -67,7 +68,7 @@ class Scene:
         axes.add_patch(Rectangle(*self.domain, fill=False, ec="#9A9A9A", lw=0.6, ls=(0, (4, 3))))
         drawn = reached[1:] & ~self.wraps
         # Trails fade with age, or they would seem to cross what has since moved over them.
-        fresh = np.exp(-4 * (t - self.t[1:][drawn]).clip(0) / self.equation.T)
+        fresh = np.exp(-4 * (t - self.t[1:][drawn]).clip(0) / self.t.max())
         segments = list(np.stack([self.s[:-1], self.s[1:]], 2)[drawn])
         trails = LineCollection(segments, colors=TRAIL(fresh), linewidths=0.7 + 1.2 * fresh)
         axes.add_collection(trails).set_capstyle("round")
@@ -128,7 +129,7 @@ def plot_scene(path: Path | None, equation: Equation, plane: Slice, paths: Paths
     """Snapshots of the paths, projected on a plane."""
     scene = Scene(equation, plane, paths)
     with panels(path, 1, 4, (2.7, 3.6), sharey=True) as (figure, all_axes):
-        for axes, t in zip(all_axes, np.linspace(scene.t.min(), equation.T, 5)[1:], strict=True):
+        for axes, t in zip(all_axes, np.linspace(scene.t.min(), scene.t.max(), 5)[1:], strict=True):
             legend = scene.draw(axes, t)
         figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), fontsize=9)
     return figure
@@ -140,9 +141,9 @@ def plot_states(path: Path | None, equation: Equation, paths: Paths) -> Figure:
     used = shown + min(equation.m, 1)
     rows, columns = (1, used) if used < 5 else (2, (used + 1) // 2)
     with panels(path, rows, columns, (2.9, 2.4)) as (figure, all_axes):
-        _draw_states(all_axes, equation, paths, equation.T)
+        _draw_states(all_axes, equation, paths, np.inf)
         for axes in all_axes[shown:used]:
-            axes.plot(paths.t[:, :7].cpu(), paths.a[:, :7, 0].cpu(), lw=1)
+            axes.plot(_times_in_play(paths), paths.a[:, :MOST_CURVES, 0].cpu(), lw=1)
             chart(axes, "t", "control a0")
         for axes in all_axes[used:]:
             axes.remove()
@@ -155,7 +156,7 @@ def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -
     frames: list[Image.Image] = []
     with panels(None, size=(4.4, 4.6), shown=False) as (figure, (axes,)):
         figure.set_dpi(110)
-        for t in np.linspace(paths.t.min().item(), equation.T, FRAMES):
+        for t in np.linspace(paths.t.min().item(), paths.t.max().item(), FRAMES):
             for artist in [*axes.collections, *axes.lines, *axes.patches]:
                 artist.remove()  # clearing the axes would rebuild their ticks
             axes.set_prop_cycle(None)
@@ -176,13 +177,21 @@ def animate(path: Path, equation: Equation, plane: Slice | None, paths: Paths) -
 
 
 def _draw_states(all_axes: list[Any], equation: Equation, paths: Paths, until: float) -> None:
-    t, x = paths.t[:, :7].cpu().numpy(), paths.x[:, :7, :MOST_STATES].cpu().numpy().copy()
-    x[1:][_wraps(equation, paths.x[:, :7])[..., :MOST_STATES]] = np.nan
+    t, x = _times_in_play(paths), paths.x[:, :MOST_CURVES, :MOST_STATES].cpu().numpy().copy()
+    x[1:][_wraps(equation, paths.x[:, :MOST_CURVES])[..., :MOST_STATES]] = np.nan
     names = equation.game.state_names
     for axes, name, state in zip(all_axes, names, x.transpose(2, 0, 1), strict=False):
         axes.plot(t, state, color=INK, alpha=0)  # fixes the limits, whatever `until` is
         axes.plot(t, np.where(t <= until * (1 + 1e-6), state, np.nan), lw=1)
         chart(axes, "t", literal(name))
+
+
+def _times_in_play(paths: Paths) -> np.ndarray:
+    """The times of the paths drawn as curves, with NaN past the node at which each exits."""
+    t = paths.t.clone()
+    if paths.exit_time is not None:
+        t[1:][paths.t[:-1] > paths.exit_time] = torch.nan
+    return t[:, :MOST_CURVES].cpu().numpy()
 
 
 def _wraps(equation: Equation, x: Tensor) -> np.ndarray:

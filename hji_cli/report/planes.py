@@ -193,8 +193,8 @@ def plot_curves(
             axes.plot(states, curve, label=time_label(equation, t) or label)
         for name, colour, level in game_sets(equation):
             inside = (level(torch.zeros_like(x[:, 0]), x) <= 0).cpu().numpy()
-            band = {"transform": axes.get_xaxis_transform(), "alpha": 0.15, "label": name}
-            axes.fill_between(states, 0, 1, inside, color=colour, lw=0, **band)
+            band = {"transform": axes.get_xaxis_transform(), "alpha": 0.25, "label": name}
+            axes.fill_between(states, 0, 1, inside, color=colour, lw=2, **band)
         if margin is not None:
             height, name = _certified(equation, margin)
             axes.axhline(height, color=INK, lw=1, ls="--", label=name)

@@ -14,7 +14,7 @@ from hji_cli.problem.equation import Equation
 from hji_cli.problem.game import Slice
 from hji_cli.report.convergence import plot_convergence, plot_grid_convergence
 from hji_cli.report.paths import plot_scene, plot_states
-from hji_cli.report.planes import Plane, game_sets, plot_curves, plot_signed, plot_value
+from hji_cli.report.planes import Plane, plot_curves, plot_signed, plot_value
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.guard import Kind, guard
 from hji_cli.storage.points import early_times, last_time
@@ -103,7 +103,7 @@ def _path(folder: Folder, name: str) -> Path | None:
 def _plot_paths(path: Path | None, solution: Solution, plane: Slice | None) -> Figure:
     equation = solution.equation
     generator = torch.Generator(equation.device).manual_seed(0)
-    if plane is None or (equation.d > 2 and not game_sets(equation)):
+    if plane is None or (equation.d > 2 and not equation.is_tube):
         starts = equation.sample(7, generator)
         return plot_states(path, equation, simulate(solution, 0.0, starts, "worst", 200, generator))
     canvas = Plane(equation, plane)
