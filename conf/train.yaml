@@ -3,7 +3,7 @@ defaults:
   - train_defaults
   - _self_
   - problem: obstacle2d
-  - network: mlp
+  - network: auto
   - sampler: rollout
   - schedule: default
   - experiment: null

@@ -116,15 +116,3 @@ def test_a_slight_a_narrow_or_a_far_asymmetry_breaks_a_mirror(methods):
 def test_correlated_noise_joins_two_mirrors():
     game = regulated(2, lambda t, x, a, b: a, diffusion=lambda t, x: [[0.1], [0.1]])
     assert structure_of(game).mirrors == [[0, 1]]
-
-
-def test_declared_blocks_are_kept_and_found_to_be_alike():
-    game = regulated(8, lambda t, x, a, b: a + x.roll(1, 1).sin())
-    game.__init__(
-        domain=game.domain,
-        horizon=1,
-        control=game.control,
-        blocks=[[i, (i + 1) % 8] for i in range(8)],
-    )
-    found = structure_of(game)
-    assert found.blocks == [[i, (i + 1) % 8] for i in range(8)] and set(found.kinds) == {0}

@@ -21,7 +21,6 @@ _WINDOW = 6  # states: windows grow up to this
 _LARGEST_WINDOW = 13  # if the nearest neighbours are more, the graph is not sparse
 _MOST_PAIRS = 500
 _SHAPES = {
-    "declared": "as declared",
     "parts": "separate parts",
     "swarm": "a swarm",
     "neighbours": "windows of neighbours",
@@ -54,23 +53,10 @@ class Structure:
 @torch.inference_mode(False)
 @torch.no_grad()
 def find_structure(equation: Equation) -> Structure:
-    """From the model alone, but for declared `blocks`, which are taken as they are."""
+    """From the model alone, whatever `blocks` it declares."""
     if (equation.device.type, equation.dtype) != ("cpu", torch.float64):
         equation = Equation(equation.exact.game, "cpu", torch.float64, equation.recipe)
-    response, declared, d = Response(equation), equation.game.blocks, equation.d
-    if declared:
-        blocks = [list(block.states) for block in declared]
-        hubs = [i for i in blocks[0] if len(blocks) > 1 and all(i in block for block in blocks)]
-        rest = [i for i in range(d) if i not in hubs]
-        parts = [[i for i in block if i not in hubs] for block in blocks]
-        are_apart = sorted(i for part in parts for i in part) == rest and all(parts)
-        agents = parts if are_apart else _best_layout(response, rest)
-        labels = [object() if block.kind is None else block.kind for block in declared]
-        if all(block.kind is None for block in declared):
-            labels = list(_kinds(response, blocks, agents, hubs))
-        return Structure(
-            blocks, _numbered(labels), hubs, _mirrors(response, agents, hubs), "declared"
-        )
+    response, d = Response(equation), equation.d
     if d > _MOST_STATES:
         return Structure([], [], [], _mirrors(response, [list(range(d))], []), "none")
     ties, dynamics = response.ties()

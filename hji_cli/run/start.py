@@ -107,7 +107,9 @@ def _adopted(source: Content, config: RunConfig, equation: Equation) -> Solution
         raise InputError("`warm_start` is a grid, not a network")
     if source["states"] != equation.d:
         raise InputError(f"`warm_start` has {source['states']} states, and this game {equation.d}")
-    ours, theirs = asdict(config.network), source["config"]["network"]
+    ours, theirs = asdict(config.network), source["solution"]["settings"]
+    if ours["kind"] == "auto":
+        ours["kind"] = theirs["kind"]
     if unlike := [f"`network.{name}={v}`" for name, v in theirs.items() if ours[name] != v]:
         raise InputError(f"`warm_start` has another network; give {' '.join(unlike)}")
     return checkpoint.stored_solution(source, equation)

@@ -9,7 +9,7 @@ from hji_cli.schema import bounded, validated
 
 @validated
 class NetworkSettings:
-    kind: Literal["mlp", "sine", "factored"] = "mlp"
+    kind: Literal["auto", "mlp", "sine", "factored"] = "auto"
     terminal: Literal["hard", "soft"] = "hard"
     width: int | None = bounded(None, 1, 2048)
     depth: int | None = bounded(None, 1, 32)

@@ -1,0 +1,2 @@
+kind: auto
+terminal: hard
