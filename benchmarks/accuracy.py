@@ -1,6 +1,6 @@
 """Time whole `hji-train` commands, one at a time, and tabulate their true errors.
 
-python benchmarks/accuracy.py [ROW ...] [--seeds 0 1 2]. Rows that are done are not run again.
+python benchmarks/accuracy.py [ROW | GAME.py ...] [--seeds 0 1 2]. Rows that are done are kept.
 """
 
 import argparse
@@ -9,6 +9,8 @@ import statistics
 from pathlib import Path
 
 from commands import OUTPUTS, timed
+from kinds import TARGETS
+from scores import scores
 
 HERE = Path(__file__).parent
 
@@ -26,31 +28,33 @@ ROWS = {
     "pubsub3": pubsub(1),
     "pubsub5": pubsub(2),
     "pubsub11": pubsub(5),
+    "pubsub11-mlp": pubsub(5, "network=mlp"),
     "pubsub51": pubsub(25),
-    "pubsub51-factored": pubsub(25, "network=factored"),
-    "pubsub201-factored": pubsub(100, "network=factored"),
-    "pubsub3-weight1": pubsub(1, weight=1),
-    "pubsub5-weight1": pubsub(2, weight=1),
+    "pubsub201": pubsub(100),
     "cole_hopf100": ["problem=cole_hopf"],
-    "lq4": ["problem=lq"],
     "lq10": ["problem=lq", "problem.d=10"],
-    "air3d": ["problem=air3d"],
-    "nonconvex6": custom("examples/nonconvex_cole_hopf.py"),
-    "quadrotor": custom("examples/quadrotor.py"),
     "obstacle2d-automatic": custom("benchmarks/no_closed_form.py:Obstacle"),
-    "pubsub3-automatic": custom("benchmarks/no_closed_form.py:Subscribers"),
     "obstacle2d-precise": ["schedule=precise"],
-    "pubsub3-precise": pubsub(1, "schedule=precise"),
     "obstacle2d-quick": ["schedule=quick"],
-    "pubsub3-quick": pubsub(1, "schedule=quick"),
     "pubsub5-quick": pubsub(2, "schedule=quick"),
-    "pubsub11-quick": pubsub(5, "schedule=quick"),
     "obstacle2d-grid": ["method=grid"],
+    "air3d-15s": ["problem=air3d", "train.max_seconds=15"],
+    "rocket": custom("examples/rocket.py"),
+    "three_cars": custom("benchmarks/bare_tubes.py:ThreeCars"),
+    "three_cars-features": custom("examples/three_cars.py"),
+    "quadrotor_tube": custom("benchmarks/bare_tubes.py:QuadrotorTube"),
+    "slalom": custom("benchmarks/slalom.py"),
+    **{kind.__name__: custom(f"benchmarks/kinds.py:{kind.__name__}") for kind in TARGETS},
 }
 COLUMNS = {
     "true_error": "{:.1e}",
     "slice_error": "{:.1e}",
     "estimated_error": "{:.1e}",
+    "control_error": "{:.1e}",
+    "wins": "{:.3f}",
+    "false": "{:.2%}",
+    "kept": "{:.3f}",
+    "certified_share": "{:.3f}",
     "wall": "{:.0f}",
     "megabytes": "{:.0f}",
 }
@@ -59,9 +63,21 @@ COLUMNS = {
 def run(directory: Path, overrides: list[str]) -> dict[str, float]:
     result = directory.with_suffix(".json")
     if not result.exists():
-        cost = timed("hji-train", *overrides, f"hydra.run.dir={directory}")
-        result.write_text(json.dumps(json.loads((directory / "summary.json").read_text()) | cost))
+        found = timed("hji-train", *overrides, f"hydra.run.dir={directory}")
+        summary = json.loads((directory / "summary.json").read_text())
+        if file := dict(key.split("=", 1) for key in overrides).get("problem.file"):
+            found |= scores(directory, file)
+        result.write_text(json.dumps(summary | (summary.get("safety") or {}) | found))
     return json.loads(result.read_text())
+
+
+def cell(runs: list[dict[str, float]], name: str) -> str:
+    """The median over the seeds, and their range if there are several."""
+    values = [run[name] for run in runs if run.get(name) is not None]
+    if not values:
+        return ""
+    median, least, most = (COLUMNS[name].format(f(values)) for f in (statistics.median, min, max))
+    return f"{median} ({least} to {most})" if len(values) > 1 else median
 
 
 def main() -> None:
@@ -70,18 +86,15 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    print("| row (medians) |", " | ".join(COLUMNS), "|")
+    print("| row |", " | ".join(COLUMNS), "|")
     for row in options.rows:
-        where = OUTPUTS / options.device / row
+        keys = ROWS[row] if row in ROWS else custom(str(Path(row).absolute()))
+        where = OUTPUTS / options.device / Path(row).stem
         runs = [
-            run(where / str(seed), [*ROWS[row], f"seed={seed}", f"device={options.device}"])
+            run(where / str(seed), [*keys, f"seed={seed}", f"device={options.device}"])
             for seed in options.seeds
         ]
-        cells = [
-            style.format(statistics.median(r[name] for r in runs)) if name in runs[0] else ""
-            for name, style in COLUMNS.items()
-        ]
-        print(f"| {row} |", " | ".join(cells), "|", flush=True)
+        print(f"| {row} |", " | ".join(cell(runs, name) for name in COLUMNS), "|", flush=True)
 
 
 if __name__ == "__main__":

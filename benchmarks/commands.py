@@ -11,7 +11,7 @@ OUTPUTS = Path("outputs/bench").absolute()
 
 
 def timed(command: str, *arguments: str) -> dict[str, float]:
-    """The command's wall seconds and peak memory. Its output is shown only if it fails."""
+    """Its wall and CPU seconds and peak memory. Its output is shown only if it fails."""
     with tempfile.TemporaryFile() as output:
         started = time.monotonic()
         program = Path(sys.executable).with_name(command)
@@ -22,4 +22,8 @@ def timed(command: str, *arguments: str) -> dict[str, float]:
         if process.returncode:
             output.seek(0)
             sys.exit(output.read().decode()[-2000:])
-    return {"wall": wall, "megabytes": usage.ru_maxrss / 1024}
+    return {
+        "wall": wall,
+        "cpu": usage.ru_utime + usage.ru_stime,
+        "megabytes": usage.ru_maxrss / 1024,
+    }
