@@ -1,6 +1,5 @@
 """What `solve` and `load` return: a solution, its history, and everything to do with it."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,17 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from hji_cli.analysis.score import Score, score
-from hji_cli.answers import Answerer, Answers, covered_chunks, frame_query
+from hji_cli.analysis.score import Score
 from hji_cli.errors import InputError, plain_errors
-from hji_cli.query import OtherRun, checked_times, count, held_state, number, state_pair, warn
+from hji_cli.query import checked_times, count, held_state, number, state_pair, warn
 from hji_cli.recipe import Recipe
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solution import Solution
 from hji_cli.storage.checkpoint import write_checkpoint
 from hji_cli.storage.guard import Kind, guard
-from hji_cli.storage.points import PointsFile, early_times, join, last_time
-from hji_cli.value_function import ValueFunction
+from hji_cli.storage.points import early_times, last_time
+from hji_cli.value_function import File, ValueFunction
 
 # These take long to import, so each method brings in what it needs.
 if TYPE_CHECKING:
@@ -27,18 +25,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from hji_cli.analysis.exploit import Exploitation
-    from hji_cli.analysis.feedback import SingleState
     from hji_cli.analysis.filter import SafetyFilter
     from hji_cli.analysis.safety import Safety
-    from hji_cli.analysis.simulate import Disturbance
     from hji_cli.analysis.verdict import Assessment
     from hji_cli.references import Reference
     from hji_cli.run.scoring import Scorer
-    from hji_cli.simulation import Simulation
 
-COMPARED_POINTS, MOST_PANELS = 20_000, 8
+MOST_PANELS = 8
 CONFIDENCE = 0.999999
-File = str | Path
 Places = Mapping[Any, float] | None  # where a slice holds the other states, by name or index
 
 
@@ -118,7 +112,7 @@ class Result(ValueFunction):
         """A built-in game's true value, if it is at hand."""
         return self._scorer.reference
 
-    # Play
+    # The safety filter
 
     def filter(
         self,
@@ -138,12 +132,10 @@ class Result(ValueFunction):
         rate = barrier.rate if rate is None else number("rate", rate)
         settings = np.full((query.n, 2), (margin, rate), query.states.dtype)
         arrays = query.times, query.states, query.actions("nominal", nominal), settings
-        action: Any
-        covered: Any
-        if query.n == 1:
-            action, covered = self._filter_for_one(*arrays)
-        else:
-            action, covered = barrier.in_chunks(*map(query.tensor, arrays))
+        found: Any = (
+            barrier.one_state(*arrays) if query.n == 1 else barrier(*map(query.tensor, arrays))
+        )
+        action, covered = found
         if not (self.extrapolate or covered.all()):
             warn("The state has left the region that training covered; safety is not assured.")
         return query.answer(action)
@@ -154,65 +146,8 @@ class Result(ValueFunction):
         barrier, safety = self._filter, self.safety
         assert safety is not None
         if not safety.certified_share:
-            warn("No margin is certified, so the filter always gives the optimal control.")
+            warn("No margin is certified, so the filter overrides every nominal action.")
         return barrier.working_margin(safety)
-
-    @plain_errors()
-    def evaluate(
-        self,
-        points: "pd.DataFrame",
-        *,
-        refine: bool = False,
-        against: "Result | None" = None,
-        seed: int = 0,
-    ) -> "pd.DataFrame":
-        """The table with columns added for the value, its gradient and the actions."""
-        if not hasattr(points, "iloc"):
-            raise InputError("points must be a DataFrame; evaluate_file takes a file")
-        answerer = self._answerer(refine, against, seed)
-        return answerer.frame(points)
-
-    @plain_errors()
-    def evaluate_file(
-        self,
-        points: File,
-        out: File | None = None,
-        *,
-        refine: bool = False,
-        against: "Result | None" = None,
-        seed: int = 0,
-    ) -> Answers:
-        """The same for a points file of any size, into the CSV file `out`."""
-        inputs = [points, *self._inputs]
-        file = None if out is None else guard(out, Kind.TABLE, inputs=inputs, named=True)
-        answerer = self._answerer(refine, against, seed)
-        return answerer.file(PointsFile(points, self.equation), out, file)
-
-    @plain_errors()
-    def simulate(
-        self,
-        start: Any,
-        disturbance: "Disturbance" = "worst",
-        *,
-        paths: int = 1,
-        steps: int = 200,
-        seed: int = 0,
-    ) -> "Simulation":
-        """Closed-loop paths from states at t = 0, or from a DataFrame's or a file's points."""
-        from hji_cli.simulation import Simulation
-
-        inputs = self._inputs
-        if isinstance(start, File):
-            source, inputs = PointsFile(start, self.equation), [Path(start), *inputs]
-            rows = join(covered_chunks(source, {"training": self.solution}, self.extrapolate))
-            starts = rows.t, rows.x
-        elif hasattr(start, "columns"):
-            starts = self._covered(frame_query(start, self.equation)).points
-        elif np.ndim(start) and np.shape(start)[-1] != self.equation.d:
-            raise InputError(f"start must be {self.equation.d} numbers, or rows of as many")
-        else:
-            starts = self._covered(self._query(0.0, start)).points
-        return Simulation.run(self.solution, starts, disturbance, paths, steps, seed, inputs)
 
     # How good it is
 
@@ -257,19 +192,6 @@ class Result(ValueFunction):
             with Console().progress() as show:
                 self._scorer.find_reference(compute=True, progress=show)
         return self._scorer.final_scores(self.solution)
-
-    def compare(self, other: "Result", seed: int = 0) -> dict[float, Score]:
-        """By time, how this value differs from another run's over the domain."""
-        x, theirs, differences = self.sample(COMPARED_POINTS, seed), self._comparable(other), {}
-        for time in early_times(self.equation):
-            t = x.new_full((len(x),), time)
-            if not (self.extrapolate or theirs.covers(t, x).all()):
-                raise InputError(
-                    "the other run does not cover this one's domain, only "
-                    f"{theirs.covered_region(time)}. `extrapolate=True` compares them anyway"
-                )
-            differences[time] = score(self.solution.value(t, x), theirs.value(t, x))
-        return differences
 
     # Plots and files
 
@@ -331,13 +253,6 @@ class Result(ValueFunction):
         nodes = None if nodes is None else count("nodes", nodes, 2)
         export.write_value_grid(file, self.solution, states, origin, times, nodes)
 
-    @property
-    def _inputs(self) -> list[Path]:
-        """The game's file and its folder, which no output may harm."""
-        methods = [*vars(type(self.game)).values(), type(self.game).drift]
-        files = {Path(inspect.getfile(f)) for f in methods if inspect.isfunction(f)}
-        return [kept for file in files if file.is_file() for kept in (file, file.parent)]
-
     @cached_property
     def _scorer(self) -> "Scorer":
         from hji_cli.run.scoring import Scorer
@@ -361,26 +276,6 @@ class Result(ValueFunction):
             raise InputError("filter is for a game with a control, and a target or an obstacle")
         return SafetyFilter(self.solution)
 
-    @cached_property
-    def _filter_for_one(self) -> "SingleState":
-        from hji_cli.analysis.feedback import SingleState, example_points
-
-        t, x = example_points(self.equation, 1)
-        return SingleState(self._filter, t, x, x.new_zeros(1, self.equation.m), x.new_ones(1, 2))
-
-    def _answerer(self, refine: bool, against: "Result | None", seed: int) -> Answerer:
-        other = self._comparable(against) if against else None
-        return Answerer(self.solution, other, refine, seed, self.extrapolate)
-
     def _update(self, findings: dict[str, Any]) -> None:
         self.summary.update(findings)
         vars(self).pop("filter_margin", None)
-
-    def _comparable(self, other: "Result") -> OtherRun:
-        if not isinstance(other, Result):
-            raise InputError("the run to compare with must be what `solve` or `load` returned")
-        mine, theirs = ((result.equation.d, result.game.horizon) for result in (self, other))
-        if mine != theirs:
-            sizes = f"{theirs[0]} states and T = {theirs[1]:g}, not {mine[0]} and {mine[1]:g}"
-            raise InputError(f"the run to compare with has {sizes}")
-        return OtherRun(other.solution)

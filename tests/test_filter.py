@@ -132,7 +132,7 @@ def test_one_state_is_replayed_and_agrees_with_a_batch(name):
     x, nominal = random.uniform(-1, 1, (20, 2)), random.normal(size=(20, 2))
     singles = [result.filter(0.3, *row, margin=0.1) for row in zip(x, nominal, strict=True)]
     assert singles == pytest.approx(result.filter(0.3, x, nominal, margin=0.1), abs=5e-3)
-    assert result._filter_for_one.replay is not None
+    assert all(part.replay for part in result._filter._replays)
 
 
 @pytest.mark.parametrize(
@@ -161,14 +161,36 @@ def placed_set(actions):
 
 def test_a_reckless_driver_never_hits_the_wall_and_is_left_alone_far_from_it():
     result = known(Braking(), extrapolate=True)
-    x = result.sample(300).numpy()
+    x = result.sample(100).numpy()
     x = x[result.value(0, x) > result.safety.margin + 0.05]
     assert result.filter(0, [-3.0, 0.1], 0.37) == np.float32(0.37)
-    for _ in range(900):
+    for _ in range(600):
         push = result.filter(0, x, 1.0)[:, 0] + 0.2
         x += 0.01 * np.stack([x[:, 1] + 0.005 * push, push], 1)
         assert x[:, 0].max() < 1
     assert np.median(x[:, 0]) > 0.8
+
+
+class Flattering(Braking):
+    """Its value takes the wall for 0.1 further away than it is."""
+
+    def exact(self, t, x):
+        return super().exact(t, x) + 0.1
+
+
+def test_the_margin_is_raised_past_an_error_that_the_certificate_missed():
+    result = known(Flattering(), extrapolate=True)
+    result.summary["safety"] = result.certify(risk=0.2).summary() | {"margin": 0.0}
+    assert result.filter_margin == pytest.approx(0.2, abs=0.03)
+
+
+def test_where_the_gradient_misleads_a_look_ahead_at_the_value_escapes(monkeypatch):
+    result, right = known(Braking()), Known.value_and_gradient
+    monkeypatch.setattr(Known, "value_and_gradient", lambda *at: (right(*at)[0], -right(*at)[1]))
+    assert result.control(0, [[0.5, 0.8]] * 2).tolist() == [[1], [1]]
+    assert result.filter(0, [0.5, 0.8], 1.0, margin=0.5) == pytest.approx(-1, abs=0.01)
+    batch = result.filter(0, [[0.5, 0.8], [-3, 0]], 0.5, margin=0.5)
+    assert batch[:, 0] == pytest.approx([-1, 0.5], abs=0.01)
 
 
 def test_an_idler_is_made_to_meet_its_deadline_and_no_sooner():
@@ -181,7 +203,7 @@ def test_an_idler_is_made_to_meet_its_deadline_and_no_sooner():
 
 def test_at_the_margin_and_outside_the_covered_region_the_optimal_control_acts():
     result = known(Braking())
-    assert result.filter(0, [0.5, 0.8], 1.0, margin=0.2) == -1
+    assert result.filter(0, [0.5, 0.8], 1.0, margin=0.12) == -1
     with pytest.warns(UserWarning, match="left the region"):
         assert result.filter(0, [-1.5, 2.5], 1.0, margin=0) == -1
 

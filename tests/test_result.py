@@ -12,6 +12,7 @@ from matplotlib import pyplot
 
 import hji_cli
 from hji_cli import InputError
+from hji_cli.games.escape import Escape
 from hji_cli.recipe.analysis import AnalysisRecipe
 
 ROOT = Path(__file__).parents[1]
@@ -33,6 +34,17 @@ def test_a_result_describes_itself_and_survives_saving(result):
     saved = hji_cli.load("new/saved.pt")
     assert saved.estimated_error == assessment.estimated_error and "Verdict: bad" in repr(saved)
     assert saved.value(0.3, [0.1, 0.2]) == result.value(0.3, [0.1, 0.2])
+
+
+def test_a_game_with_no_end_takes_any_time_or_none(result):
+    endless = hji_cli.solve(Escape(d=1), method="grid", grid={"nodes": 24}, estimate=False)
+    Path("in.csv").write_text("x0\n0.5\n")
+    (row,) = endless.evaluate_file("in.csv").first_rows.values()
+    assert row[0] == endless.value(0, 0.5) == endless.value(1e9, 0.5)
+    assert row[0] == pytest.approx(0.5 + (np.exp(-2) - np.exp(-1)) / 2, abs=0.01)
+    assert endless.control(1e9, 0.5) == 1
+    assert "20 of 20 paths reached the exit" in repr(endless.simulate([0.5], paths=20))
+    assert len(endless.plot()["value"].axes[0].lines) == 1
 
 
 def test_using_an_unfinished_run_says_so():
