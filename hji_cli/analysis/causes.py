@@ -7,8 +7,6 @@ from hji_cli.analysis.time_scales import TimeScales
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.irregularities import Irregularity
 
-FAST = 10.0  # a rate times the horizon, from which on a network finds the game stiff
-
 
 def unseen_by_paths(equation: Equation) -> tuple[str, ...]:
     """Features in x that a network can get wrong without any trace along sampled paths."""
@@ -37,19 +35,22 @@ def rounding_cause(equation: Equation, error: Error) -> str | None:
     )
 
 
-def training_cause(equation: Equation, scales: TimeScales) -> str | None:
-    """The likeliest reason why a network is far off, other than too little training."""
+def training_cause(equation: Equation, scales: TimeScales, fast: float) -> str | None:
+    """The likeliest reason why a network is far off, other than too little training.
+
+    A rate counts as `fast` once its product with the time that play lasts is over that.
+    """
     if jumps := _sharp_features(equation):
         return f"{jumps[0]}, which a network resolves slowly. {_remedy(equation)}"
     own, closed, final = (
         r * scales.span for r in (scales.own_rate, scales.rate, scales.final_rate)
     )
-    if own > FAST:
+    if own > fast:
         return (
             f"The drift is stiff: a state moves {own:.0f} times faster than play lasts. "
             "Replace that state by its equilibrium"
         )
-    if equation.objective.has_running_cost and not equation.endless and max(closed, final) > FAST:
+    if equation.objective.has_running_cost and not equation.endless and max(closed, final) > fast:
         return (
             "The control is so strong for its cost, or the horizon so long, that the feedback acts "
             f"within 1/{max(closed, final):.0f} of the horizon. Shorten the horizon, or raise the "

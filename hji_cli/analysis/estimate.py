@@ -27,7 +27,7 @@ from hji_cli.recipe.analysis import DEFAULT_RECIPE, AnalysisRecipe
 from hji_cli.solvers.finiteness import lasting_cost
 from hji_cli.solvers.solution import Convergence, Solution
 
-AT_ZERO, CHECK, PLANS, LATER, WORST, RESIDUAL = 0.47, 0.11, 0.12, 0.22, 0.04, 0.04  # of the work
+AT_ZERO, CHECK, PLANS, LATER, RESIDUAL = 0.47, 0.11, 0.12, 0.22, 0.04  # shares of the work
 SUSPECTS = 8  # starts that are measured afresh for the largest error
 QUANTILES = {"median": 0.5, "90%": 0.9, "99%": 0.99, "maximum": 1.0}
 
@@ -87,7 +87,7 @@ class _Assessor:
                 outside=outside,
                 unresolved=unseen_by_paths(equation),
             )
-            cause = training_cause(equation, self.scales)
+            cause = training_cause(equation, self.scales, self.recipe.stiffness)
         steps = math.ceil(self.scales.steps(32) * equation.T / self.scales.span)
         lasting = lasting_cost(
             self.solution, self.generator, min(2 * steps, self.recipe.most_steps // 4)
@@ -105,9 +105,8 @@ class _Assessor:
         at = self.typical, self.scales, self.generator, self.recipe
         self.estimator = choose_estimator(self.solution, *at)
         by_play = isinstance(self.estimator, PlayEstimator)
-        self.zero = self._measure(
-            self.estimator, AT_ZERO + CHECK * by_play + LATER * self.equation.endless
-        )
+        spare = CHECK * by_play + LATER * self.equation.endless  # shares with no other use
+        self.zero = self._measure(self.estimator, AT_ZERO + spare)
         overruled = not by_play and self._play_overrules()
         return Assessment(
             "play" if by_play else "play over residual" if overruled else "residual",
@@ -170,10 +169,19 @@ class _Assessor:
 
     def _with_worst(self, found: Assessment) -> Assessment:
         """The worst starts are measured again, as noise had a part in picking them."""
-        suspects, estimator = self.zero.x[self.zero.squares.topk(SUSPECTS).indices], self.estimator
+        suspects, estimator = (
+            self.zero.x[self.zero.squares.topk(min(SUSPECTS, len(self.zero.x))).indices],
+            self.estimator,
+        )
         steps = self._sizes(estimator, AT_ZERO)[0]
-        paths = 1 if estimator.paths == 1 else estimator.paths * min(4, len(self.zero.x) // 24 or 1)
-        again = ErrorSamples.take(estimator, suspects.new_zeros(SUSPECTS), suspects, paths, steps)
+        paths = (
+            1
+            if estimator.paths == 1
+            else estimator.paths * min(4, len(self.zero.x) // SUSPECTS // 3 or 1)
+        )
+        again = ErrorSamples.take(
+            estimator, suspects.new_zeros(len(suspects)), suspects, paths, steps
+        )
         sizes = again.errors.mean(0).abs()
         largest = max(sizes.max().item(), found.errors[0].rms)
         return replace(found, largest=largest, worst=self._named(suspects[sizes.argmax()]))
@@ -198,7 +206,7 @@ class _Assessor:
     def _measure(self, estimator: Estimator, share: float, time: float = 0.0) -> ErrorSamples:
         steps, n = self._sizes(estimator, share, time)
         t = self.t.new_full((n,), time)
-        x, weights = patchy_starts(self.solution, t, self.recipe.probes, self.generator)
+        x, weights = patchy_starts(self.solution, t, self.generator, self.recipe)
         return ErrorSamples.take(estimator, t, x, estimator.paths, steps, weights)
 
     def _sizes(self, estimator: Estimator, share: float, time: float = 0.0) -> tuple[int, int]:

@@ -19,10 +19,7 @@ from hji_cli.problem.sets import Reals
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Decision, Solution
 
-FARTHEST = 12.0  # random plans end from a half to about this many half-widths off the policy's
-ELITES, CHILDREN = 8, 16  # plans that are refined from each start, and each one's mutations
 MOST_FITTED = 16  # numbers in a plan, up to which a quadratic is fitted to the payoffs
-SLACK = 0.03  # of the horizon: the shortest time in which feedback corrects a plan's path
 
 
 class Held(NamedTuple):
@@ -70,7 +67,9 @@ class PlanSearch:
 
     @property
     def affordable(self) -> bool:
-        return self.count >= 4 * ELITES and self.steps <= self.scales.most_steps // 4
+        return (
+            self.count >= 4 * self.recipe.plan_elites and self.steps <= self.scales.most_steps // 4
+        )
 
     @torch.no_grad()
     def gains(self, careful: bool = False) -> Gains:
@@ -87,6 +86,7 @@ class PlanSearch:
 
     def _search(self, x: Tensor, first: Decision) -> Tensor:
         """The best plan (n, 2, u) from each start: random ones, then an evolution strategy."""
+        elites, brood = self.recipe.plan_elites, self.recipe.plan_children
 
         def cost(plans: Tensor, steps: int) -> Tensor:
             each = torch.arange(len(x), device=x.device).repeat_interleave(plans.shape[1])
@@ -101,11 +101,11 @@ class PlanSearch:
         # The tail of a narrow reward shows long before it pays: as a dip below the smooth trend.
         trend = _QuadraticFit(plans, costs)
         rankings = costs, costs - trend(plans)
-        picked = torch.cat([ranking.topk(ELITES // 2, 1, False).indices for ranking in rankings], 1)
+        picked = torch.cat([ranking.topk(elites // 2, 1, False).indices for ranking in rankings], 1)
         plans = plans.take_along_dim(picked[..., None, None], 1)
         for turn in range(self.recipe.plan_rounds):
             late = turn >= self.recipe.plan_rounds * 2 // 3
-            size = reach * 100 ** -self._uniform(len(x), ELITES, CHILDREN, 1, 1)
+            size = reach * 100 ** -self._uniform(len(x), elites, brood, 1, 1)
             size[:, :, 0] = 0
             change = plans.new_empty(*size.shape[:3], *plans.shape[2:])
             children = plans[:, :, None] + size * change.normal_(generator=self.generator)
@@ -114,7 +114,7 @@ class PlanSearch:
             if not late:
                 half = costs.shape[1] // 2
                 costs[:, half:] -= trend(children.flatten(1, 2)[:, half:])
-            costs, best = costs.view(len(x), ELITES, CHILDREN).min(2)
+            costs, best = costs.view(len(x), elites, brood).min(2)
             plans = children.take_along_dim(best[..., None, None, None], 2)[:, :, 0]
         return plans.take_along_dim(costs.argmin(1)[:, None, None, None], 1)[:, 0]
 
@@ -138,7 +138,7 @@ class PlanSearch:
         reach = 1 / moved.abs().amax(1).nan_to_num(1.0).mean().clamp(1e-6, 1e6).item()
         most = math.inf if any(isinstance(s, Reals) for s in actions.factors) else 1.5
         reach = min(reach, most / 2)
-        span = min(2 * FARTHEST, 2 * most / reach)
+        span = min(2 * self.recipe.plan_reach, 2 * most / reach)
         radius = reach / 2 * span ** self._uniform(n, self.count, 1, 1)
         return self._admissible(centre[:, None, None].lerp(far, radius)), reach
 
@@ -166,7 +166,7 @@ class PlanSearch:
         def deviate(t: Tensor, now: Tensor, own: Decision) -> Decision:
             off = now[len(now) // 2 :].view(self.paths, *x.shape) - next(nodes)
             off = domain.unit(equation.wrap((domain.centre + off).flatten(0, 1))).view_as(off)
-            left = SLACK * self.scales.span + (self.scales.span - t[0]).relu()
+            left = self.recipe.plan_slack * self.scales.span + (self.scales.span - t[0]).relu()
             z = plans[:, self._half(t)] - (correction @ off[..., None])[..., 0] / left
             planned = actions.embed(actions.project(z.flatten(0, 1)))
             return own._replace(

@@ -16,7 +16,6 @@ from hji_cli.solvers.solution import Decision, Solution
 
 Player = Literal["control", "disturbance"]
 Deviation = Callable[[Tensor, Tensor, Decision], Decision]  # from (t, x) and the solution's own
-FINE = 32  # steps in the feedback's time scale, for a bias of about 1e-4 from holding actions
 
 
 @torch.no_grad()
@@ -79,7 +78,8 @@ class PlayEstimator:
         self.longest = recipe.longest_deviation
         self.paths, self.steps = 1 + is_noisy(equation, t, x), recipe.play_steps
         if self.paths == 1 and equation.objective.has_running_cost:  # such a value can be precise
-            self.steps = max(self.steps, min(int(FINE * scales.rate * scales.span), 8 * self.steps))
+            fine = int(recipe.steps_per_time_scale * scales.rate * scales.span)
+            self.steps = max(self.steps, min(fine, 8 * self.steps))
         self.deviants = [None, *free_players(equation, t, x, generator) * tries]
         once = Work.of(lambda: play(solution, torch.stack([t, t]), x, generator), len(t))
         self.work = Work(once.fixed, once.per_row * len(self.deviants))  # of one step

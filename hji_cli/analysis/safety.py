@@ -126,31 +126,36 @@ def certify(
     alpha, seconds = (1 - confidence) / ROUNDS, recipe.safety_seconds
     attacker = Attacker(solution, equation.sample(TYPICAL, generator), generator)
     per_step = attacker.seconds_per_step * len(attacker.attacks)  # of a start, at most
-    ample = 2 * starts_needed(asked, alpha) * recipe.safety_steps * per_step <= seconds
-    steps = TimeScales.of(solution, generator, recipe).steps(recipe.safety_steps // (2 - ample))
+    steps = recipe.safety_steps
+    if 2 * starts_needed(asked, alpha) * steps * per_step > seconds:
+        steps //= 2
+    steps = TimeScales.of(solution, generator, recipe).steps(steps)
 
+    # The value alone is taken on a large census, and the first of its states are played.
     census = equation.sample(_between(4096, seconds / 10 / per_step, CENSUS), generator)
     all_leads = _leads(solution, census)
     pilot = _between(256, max(seconds, recipe.safety_limit / 8) / 8 / per_step / steps, 8192)
     attacker.path_steps = 0
     leads, failed = all_leads[:pilot], attacker.failures(census[:pilot], steps)
     per_start = max(attacker.path_steps / len(leads), 1) * attacker.seconds_per_step
-    wins = 1 - failed.double().mean().item()
-    false_rate = failed[_called(solution, leads)].double().mean().item()
+    wins, called_share = _share(~failed), _share(_called(solution, all_leads))
+    false_rate = _share(failed[_called(solution, leads)])
 
     if risk is None:
         affordable = max(256, int(recipe.safety_limit / per_start))
         risk = max(asked, risk_within_reach(affordable, alpha))
-    most = recipe.most_failures / risk if false_rate > 0 else 0
+    most = recipe.most_failures / risk / (1 if false_rate > 0 else 2)
     n = _between(starts_needed(risk, alpha), 0.7 * seconds / per_start, most)
     # Fresh starts are drawn only above a floor, below which the sample before leaves no hope.
     margin, starts, floor = math.inf, 0, least_lead(leads, failed, risk, spare=3)
+    false_below = _share(failed & _called(solution, leads) & (leads <= floor))
     for _ in range(ROUNDS):
-        margins = _candidate_margins(all_leads, floor)
-        x = _sample_above(solution, floor, n, (all_leads > floor).double().mean().item(), generator)
-        if not len(x):
+        margins, above = _candidate_margins(all_leads, floor), _share(all_leads > floor)
+        if not len(x := _sample_above(solution, floor, n, above, generator)):
             break
         leads, failed = _leads(solution, x), attacker.failures(x, steps)
+        if not starts:  # this sample is far larger than the pilot
+            false_rate = min(1.0, (false_below + above * _share(failed)) / called_share)
         margin, starts = least_margin(margins, leads, failed, risk, alpha), starts + len(x)
         floor = max(floor, least_lead(leads, failed, 0.7 * failures_allowed(n, risk, alpha) / n))
         if margin < math.inf or (leads > floor).sum() * risk < 0.25:  # no sign of a safe part
@@ -161,9 +166,9 @@ def certify(
         kind=equation.objective.kind,
         false_rate=false_rate,
         wins=wins,
-        called_share=_called(solution, all_leads).double().mean().item(),
+        called_share=called_share,
         margin=margin,
-        certified_share=(all_leads > margin).double().mean().item(),
+        certified_share=_share(all_leads > margin),
         risk=risk,
         confidence=confidence,
         risk_asked=asked,
@@ -179,6 +184,10 @@ def certify(
 
 def _between(least: int, wanted: float, most: float) -> int:
     return max(least, int(min(wanted, most)))
+
+
+def _share(chosen: Tensor) -> float:
+    return chosen.double().mean().item()
 
 
 def _leads(solution: Solution, x: Tensor, time: float = 0.0) -> Tensor:

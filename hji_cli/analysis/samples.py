@@ -16,7 +16,6 @@ from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Solution
 
 Estimator = ResidualIntegral | PlayEstimator
-CANDIDATES = 12  # states at which the residual is taken, for each start
 
 
 class Error(NamedTuple):
@@ -135,7 +134,7 @@ def bounded_residual(
 
 
 def patchy_starts(
-    solution: Solution, t: Tensor, probes: int, generator: torch.Generator
+    solution: Solution, t: Tensor, generator: torch.Generator, recipe: AnalysisRecipe
 ) -> tuple[Tensor, Tensor | float]:
     """A state for each time (n,), and its weight: importance sampling by the residual there.
 
@@ -143,9 +142,9 @@ def patchy_starts(
     """
     if not solution.has_residual:
         return solution.equation.sample_in_play(t, generator), 1.0
-    times = t.repeat(CANDIDATES)
+    times = t.repeat(recipe.candidates)
     x = solution.equation.sample_in_play(times, generator)
-    squares = bounded_residual(solution, times, x, probes, generator).double().square()
+    squares = bounded_residual(solution, times, x, recipe.probes, generator).double().square()
     squares = squares.nan_to_num(0.0, 0.0)
     density = 1 + (squares / squares.mean()).nan_to_num(0.0)
     chosen = density.multinomial(len(t), replacement=True, generator=generator)

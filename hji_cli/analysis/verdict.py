@@ -12,8 +12,6 @@ from hji_cli.recipe.analysis import DEFAULT_RECIPE, AnalysisRecipe
 Verdict = Literal["good", "rough", "bad"]
 Evidence = Literal["residual", "play", "play over residual", "plans", "resolutions"]
 
-# In high dimension most paths stray a little, to no harm. It takes all three to be at fault.
-LEAVING, OUTSIDE, LEAVING_ERROR = 0.1, 2.0, 3e-3
 
 EVIDENCE = {
     "residual": "the residual along fresh paths",
@@ -83,13 +81,14 @@ class Assessment:
         return Finding(verdict, f"{symptom}: {self._more}{otherwise}.")
 
     def _of_paths(self) -> Iterator[Finding]:
+        recipe = self.recipe
         if self.unbounded:
             yield Finding("bad", f"{self.unbounded}. If the value is finite there, {self._more}.")
-        if self.lost > 0.01:
+        if self.lost > recipe.bad_lost:
             explosive = ". If the game's own drift can explode, saturate it or shorten the horizon"
             yield self._explained("bad", f"{self.lost:.0%} of the paths blow up", explosive)
-        leaving = self.left > LEAVING and self.outside > OUTSIDE
-        if leaving and self.estimated_error > LEAVING_ERROR:
+        leaving = self.left > recipe.bad_leaving and self.outside > recipe.leaving_residual
+        if leaving and self.estimated_error > recipe.leaving_error:
             yield Finding(
                 "bad",
                 f"{self.left:.0%} of the paths leave the trained region, so the value rests on "

@@ -16,6 +16,8 @@ class AnalysisRecipe:
     integral_paths: int = 4  # from each start, for the residual's integral
     integral_steps: int = 48  # along each, unless the game's time scales need more
     play_steps: int = 128  # the same, for simulated play
+    steps_per_time_scale: int = 32  # in play with costs and no noise, for a bias of about 1e-4
+    candidates: int = 12  # states at which the residual is taken, for each start that is chosen
     most_steps: int = 4096  # however stiff the game is
     probes: int = 4  # directions of Hutchinson's estimator of the second-order term
     deviations: int = 2  # tried by each player from each start, where play is the only evidence
@@ -25,6 +27,10 @@ class AnalysisRecipe:
     plan_starts: int = 6  # four times as many, once a plan gains
     plan_steps: int = 8  # along a plan's path, during the search
     plan_rounds: int = 12  # of the evolution strategy that refines the best plans
+    plan_reach: float = 12.0  # random plans end up to this many half-widths off the policy's path
+    plan_elites: int = 8  # plans that are refined from each start
+    plan_children: int = 16  # mutations of each, in a round
+    plan_slack: float = 0.03  # of the horizon: the least time in which feedback corrects a path
     plan_paths: int = 32  # with noise, on which the best plan is tested
 
     # The verdict
@@ -34,6 +40,11 @@ class AnalysisRecipe:
     rough_spread: float = 0.03  # of the value's largest spread at any time: no good run errs more
     rough_own_spread: float = 0.1  # the same, of its spread at the time in question
     negligible_spread: float = 1e-4  # of the largest spread: an error that counts at no time
+    bad_lost: float = 0.01  # the share of paths that may blow up
+    bad_leaving: float = 0.1  # the share that may leave the trained region, unless...
+    leaving_residual: float = 2.0  # ...the residual there is under this many times that inside,
+    leaving_error: float = 3e-3  # ...or the error under this: in many states most stray harmlessly
+    stiffness: float = 10.0  # a rate times the horizon, from which on it is blamed for an error
     rough_false_rate: float = 1e-2  # of a tube without noise
     bad_false_rate: float = 5e-2
     least_certified: float = 0.5  # of the starts that a good tube without noise calls winning
