@@ -48,8 +48,8 @@ class Discounted(Game):
 class Wanderer(Game):
     """No player: the mean time to leave (−1, 1), and 1 more for leaving on the right."""
 
-    def __init__(self):
-        super().__init__(domain=LINE, horizon=math.inf)
+    def __init__(self, horizon=math.inf):
+        super().__init__(domain=LINE, horizon=horizon)
 
     def drift(self, t, x, a, b):
         return 0 * x
@@ -184,6 +184,11 @@ def test_the_part_of_the_domain_that_cannot_reach_the_exit_is_named():
     assert result.verdict == "bad" and "never reach the exit from 2" in result.advice
     assert "x0 in [-0.9" in result.advice and ", -0.5" in result.advice
     assert assess(Written(Swimmer(), Swimmer().exact), recipe=BRIEF).verdict == "good"
+
+
+def test_a_jump_between_the_exit_cost_and_the_terminal_cost_is_named():
+    game = Wanderer(horizon=1.0)
+    assert "the value jumps at the exit" in assess(Smooth(game, game.exact), recipe=BRIEF).advice
 
 
 def test_a_noise_that_costs_for_ever_is_refused():

@@ -42,6 +42,11 @@ def training_cause(equation: Equation, scales: TimeScales, fast: float) -> str |
     """
     if jumps := _sharp_features(equation):
         return f"{jumps[0]}, which a network resolves slowly. {_remedy(equation)}"
+    if _jumps_at_exit(equation):
+        return (
+            "The exit cost differs from the terminal cost, so at T the value jumps at the exit, "
+            "which a network resolves slowly. Use the answers only well before T"
+        )
     own, closed, final = (
         r * scales.span for r in (scales.own_rate, scales.rate, scales.final_rate)
     )
@@ -72,6 +77,18 @@ def _sharp_features(equation: Equation) -> list[Irregularity]:
         return bool(is_inside.any() and not is_inside.all())
 
     return [each for each in equation.irregularities if each.kind != "kink" and matters(each)]
+
+
+def _jumps_at_exit(equation: Equation) -> bool:
+    objective, domain = equation.objective, equation.domain
+    if equation.endless or not objective.has_exit:
+        return False
+    generator = torch.Generator(equation.device).manual_seed(0)
+    x = equation.project(domain.centre.lerp(domain.sample(4096, generator), 1.2))
+    t = x.new_full((len(x),), equation.T)
+    edge = objective.exit_level(t, x).abs().topk(16, largest=False).indices
+    g = equation.terminal(x).nan_to_num(0.0, 0.0, 0.0)
+    return bool((objective.exit_cost(t, x) - g)[edge].abs().mean() > 0.2 * g.std())
 
 
 def _remedy(equation: Equation) -> str:

@@ -88,7 +88,8 @@ class Assessment:
             explosive = ". If the game's own drift can explode, saturate it or shorten the horizon"
             yield self._explained("bad", f"{self.lost:.0%} of the paths blow up", explosive)
         leaving = self.left > recipe.bad_leaving and self.outside > recipe.leaving_residual
-        if leaving and self.estimated_error > recipe.leaving_error:
+        limit = recipe.leaving_error if self.left > 0.5 else recipe.rough_error
+        if leaving and self.estimated_error > limit:
             yield Finding(
                 "bad",
                 f"{self.left:.0%} of the paths leave the trained region, so the value rests on "

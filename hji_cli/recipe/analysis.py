@@ -41,9 +41,9 @@ class AnalysisRecipe:
     rough_own_spread: float = 0.1  # the same, of its spread at the time in question
     negligible_spread: float = 1e-4  # of the largest spread: an error that counts at no time
     bad_lost: float = 0.01  # the share of paths that may blow up
-    bad_leaving: float = 0.1  # the share that may leave the trained region, unless...
-    leaving_residual: float = 2.0  # ...the residual there is under this many times that inside,
-    leaving_error: float = 3e-3  # ...or the error under this: in many states most stray harmlessly
+    bad_leaving: float = 0.1  # the share that leave the trained region, if it is to be blamed
+    leaving_residual: float = 2.0  # for that, |R| there must be this many times |R| inside
+    leaving_error: float = 3e-3  # and the error over rough_error; over this if most paths leave
     stiffness: float = 10.0  # a rate times the horizon, from which on it is blamed for an error
     rough_false_rate: float = 1e-2  # of a tube without noise
     bad_false_rate: float = 5e-2

@@ -45,8 +45,8 @@ def lasting_cost(solution: Solution, generator: torch.Generator, steps: int = ST
     if not equation.objective.has_exit:
         return f"The cost grows for ever {_region(equation, x, lasts)}. {REMEDY}"
     return (
-        f"Paths never reach the exit {_region(equation, x, lasts)}, and their cost grows for "
-        "ever. Leave those states out of the domain, or give the game a discount"
+        f"The policy's paths never reach the exit {_region(equation, x, lasts)}, and their cost "
+        "grows for ever. If no path can, leave those states out, or give the game a discount"
     )
 
 
