@@ -23,11 +23,11 @@ class GridRecipe:
     most_evaluations: float = 3e6  # of the scheme, on any one mesh
     # What an evaluation of the scheme costs: the overhead in microseconds, and nanoseconds a node.
     weno_cost: tuple[float, float] = (120.0, 8.0)  # for each axis without noise
-    upwind_cost: tuple[float, float] = (80.0, 4.0)  # for each axis with noise
+    upwind_cost: tuple[float, float] = (80.0, 4.0)  # for each axis with noise, twice for a pair
     table_cost: tuple[float, float] = (80.0, 6.0)  # for a tabulated Hamiltonian
-    formula_cost: tuple[float, float] = (250.0, 50.0)  # for a minimax in closed form
+    formula_cost: tuple[float, float] = (150.0, 20.0)  # for each state, with a closed-form minimax
     search_cost: tuple[float, float] = (5000.0, 2000.0)  # for a numerical minimax
-    slab: int = 40_000  # nodes at a time on a CPU, so that the work stays in its cache
+    slab: int = 120_000  # nodes at a time on a CPU, so that the work stays in its cache
 
     # Nodes at the model's features.
     grading: float = 6.0  # near a feature, the spacing is this times the distance, over across

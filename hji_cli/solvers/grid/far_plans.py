@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from hji_cli.paths import rollout
+from hji_cli.paths import brownian, rollout
 from hji_cli.problem.sets import Product, Reals
 from hji_cli.recipe.grid import GridRecipe
 from hji_cli.solvers.grid.margin import beyond_domain, starts
@@ -74,11 +74,15 @@ class FarPlans:
             plans[other] = self._random_plans(other, REPLIES * ELITES)
             replied = self._gains(player, x.repeat(REPLIES, 1), plans, len(self.times))[0]
             gains = gains.minimum(replied.view(REPLIES, -1).amin(0))
-        gains, order = gains.where(self._leaves(paths), 0).sort(descending=True)
+        if self.equation.controls_noise:  # or a plan could take any risk for nothing
+            at = player, x.repeat(REPLIES, 1), {player: z.repeat(REPLIES, 1, 1)}, glance
+            noisy = self._gains(*at, noisy=True)[0].view(REPLIES, -1)
+            gains = gains.minimum(noisy.quantile(0.25, dim=0).minimum(noisy.mean(0)))
+        gains, order = gains.where(self._leaves(paths), 0).nan_to_num(0).sort(descending=True)
         return paths[:, order[gains > worthwhile]]
 
     def _gains(
-        self, player: str, x: Tensor, plans: dict[str, Tensor], glance: int
+        self, player: str, x: Tensor, plans: dict[str, Tensor], glance: int, noisy: bool = False
     ) -> tuple[Tensor, Tensor]:
         """What the player gains over the value (n,), and the paths.
 
@@ -96,11 +100,12 @@ class FarPlans:
             return decisions[-1]._replace(**halves[int(2 * t[0] >= equation.T)])
 
         times = self.times.to(x)[:, None].expand(-1, len(x))
-        steps = list(rollout(equation, policy, times, x, None))
+        noise = brownian(equation, self.generator) if noisy else None
+        steps = list(rollout(equation, policy, times, x, noise))
         end = steps[-1].end
         payoff = self.solution.value(times[-1], end) if equation.endless else equation.terminal(end)
         for step in reversed(steps):
-            payoff = step.cost + payoff * torch.exp(-equation.discount * step.dt)
+            payoff = step.cost + (step.carry * payoff).where(step.carry > 0, 0)
             payoff = equation.bounds(step.t, step.x).clip(payoff)
         gains = equation.objective.lead(payoff - decisions[0].v) * (1 if player == "a" else -1)
         return gains.nan_to_num(*[-math.inf] * 3), torch.stack([x, *(step.end for step in steps)])

@@ -77,8 +77,13 @@ class Limits:
         """The work of one evaluation of the level's scheme, on a mesh of so many nodes."""
         recipe, scheme = self.recipe, level.scheme
         parts = [recipe.weno_cost if sharp else recipe.upwind_cost for sharp in scheme.sharp]
-        model = recipe.search_cost if self.equation.numerical else recipe.formula_cost
-        parts.append(model if scheme.slabs[0].table is None else recipe.table_cost)
+        parts += [recipe.upwind_cost] * 2 * scheme.cross_terms
+        if self.equation.numerical:
+            parts.append(recipe.search_cost)
+        elif scheme.slabs[0].table is None:
+            parts += [recipe.formula_cost] * self.equation.d * (4 if self.equation.controls_noise else 1)
+        else:
+            parts.append(recipe.table_cost)
         return sum(1e-6 * overhead + 1e-9 * each * nodes for overhead, each in parts)
 
     def affordable_ratio(self, level: Level, growth: float) -> float:

@@ -61,9 +61,7 @@ def follow_policies(solution: GridSolution, times: Tensor, recipe: GridRecipe) -
         for sign, bound in zip((-1, 1), equation.bounds(step.t, step.x), strict=True):
             if bound is not None:
                 moving &= ~started | ((sign * (bound - v)).minimum(sign * (bound - first)) > slack)
-        end = step.end.clamp(*equation.support)
-        # A step that crosses a limit of the states was too long: go half of the way.
-        end = step.end.where(end == step.end, (end + step.x) / 2)
+        end = step.end
         moving &= (frame.coordinates(end).abs() < farthest).all(1)
         if equation.objective.has_exit:  # a long step may land deep in it, where nothing matters
             moving &= ~started | (equation.objective.exit_level(step.t + step.dt, end) > 0)

@@ -89,14 +89,6 @@ class Region:
         ]
         if level is self._followed and not self._holds:
             doubts.append("the optimal paths reach the grid's edge: raise `grid.effort`")
-        if (stranded := level.stranded()).any():
-            x, names = level.traced.cpu()[stranded], self.equation.game.state_names
-            sides = zip(names, x.amin(0).tolist(), x.amax(0).tolist(), strict=True)
-            box = ", ".join(f"{name} in [{low:.3g}, {high:.3g}]" for name, low, high in sides)
-            doubts.append(
-                f"about {stranded.double().mean():.0%} of the domain, within {box}, cannot reach "
-                "the exit: the value there is infinite, and the number given only a lower bound"
-            )
         return doubts
 
     def _margin(self, room: float) -> Margin:

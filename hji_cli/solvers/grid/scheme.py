@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import combinations_with_replacement
 
 import torch
@@ -40,6 +40,13 @@ class Scheme:
         self.slabs = [Slab(self, slice(*ends[k : k + 2])) for k in range(count)]
         terminal = torch.cat([equation.terminal(slab.x) for slab in self.slabs]).view(mesh.shape)
         self.terminal = self.bound(equation.T, terminal)
+
+    @cached_property
+    def cross_terms(self) -> int:
+        """How many mixed second derivatives the rate takes."""
+        if self.equation.controls_noise:
+            return math.comb(self.equation.d, 2)
+        return sum(i != j for i, j in self.slabs[0].noise(self.equation.T))
 
     def bound(self, t: float, v: Tensor) -> Tensor:
         """Clamp v (..., *shape) in place to a tube's bounds, or to the exit cost."""
