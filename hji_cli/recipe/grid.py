@@ -19,7 +19,8 @@ class GridRecipe:
     work: float = 20.0  # at effort 1
     overrun: float = 1.5  # a mesh is abandoned if it would take the work past this many budgets
     first_overrun: float = 3.0  # the same, for the meshes without which there is no estimate
-    grace: float = 2.0  # those meshes may take this much work even after the deadline
+    patience: float = 4.0  # budgets' worth of processor time, after which any mesh is abandoned
+    grace: float = 2.0  # the first meshes may take this much work even after the deadline
     most_evaluations: float = 3e6  # of the scheme, on any one mesh
     # What an evaluation of the scheme costs: the overhead in microseconds, and nanoseconds a node.
     weno_cost: tuple[float, float] = (120.0, 8.0)  # for each axis without noise

@@ -51,6 +51,12 @@ class Boundary:
         self.cuts = [self._cut(i, reach) for i, reach in enumerate(reaches)]
         self._clear: dict[tuple[int, int], Tensor] = {}
 
+    def stiffening(self, axis: int) -> Tensor:
+        """How much stiffer than usual the curvature is at each node: 0 in the set, (*shape)."""
+        cut = self.cuts[axis]
+        beside = 1 / cut.arms.amin(0).clamp(min=0.5 / STIFFEST)
+        return (~self.inside).to(beside).put_(cut.nodes, beside).view(self.shape)
+
     def cross_difference(self, block: Tensor, i: int, j: int) -> Tensor:
         """The four-point ∂ᵢ∂ⱼ, left out next to the set. An error of order 1 there costs h²."""
         corners = list(product((-1, 1), repeat=2))

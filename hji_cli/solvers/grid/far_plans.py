@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from hji_cli.paths import brownian, rollout
+from hji_cli.paths import rollout
 from hji_cli.problem.sets import Product, Reals
 from hji_cli.recipe.grid import GridRecipe
 from hji_cli.solvers.grid.margin import beyond_domain, starts
@@ -19,6 +19,7 @@ from hji_cli.solvers.solution import Decision
 
 ELITES, GENERATIONS, REPLIES = 32, 3, 32
 SMALLEST, LARGEST = 0.01, 10.0  # random actions, over the size of the set
+FARTHEST = 32.0  # times as far as has been seen; a path that goes further has exploded
 
 
 class FarPlans:
@@ -74,15 +75,11 @@ class FarPlans:
             plans[other] = self._random_plans(other, REPLIES * ELITES)
             replied = self._gains(player, x.repeat(REPLIES, 1), plans, len(self.times))[0]
             gains = gains.minimum(replied.view(REPLIES, -1).amin(0))
-        if self.equation.controls_noise:  # or a plan could take any risk for nothing
-            at = player, x.repeat(REPLIES, 1), {player: z.repeat(REPLIES, 1, 1)}, glance
-            noisy = self._gains(*at, noisy=True)[0].view(REPLIES, -1)
-            gains = gains.minimum(noisy.quantile(0.25, dim=0).minimum(noisy.mean(0)))
-        gains, order = gains.where(self._leaves(paths), 0).nan_to_num(0).sort(descending=True)
+        gains, order = gains.where(self._leaves(paths), 0).sort(descending=True)
         return paths[:, order[gains > worthwhile]]
 
     def _gains(
-        self, player: str, x: Tensor, plans: dict[str, Tensor], glance: int, noisy: bool = False
+        self, player: str, x: Tensor, plans: dict[str, Tensor], glance: int
     ) -> tuple[Tensor, Tensor]:
         """What the player gains over the value (n,), and the paths.
 
@@ -100,8 +97,7 @@ class FarPlans:
             return decisions[-1]._replace(**halves[int(2 * t[0] >= equation.T)])
 
         times = self.times.to(x)[:, None].expand(-1, len(x))
-        noise = brownian(equation, self.generator) if noisy else None
-        steps = list(rollout(equation, policy, times, x, noise))
+        steps = list(rollout(equation, policy, times, x, None))
         end = steps[-1].end
         payoff = self.solution.value(times[-1], end) if equation.endless else equation.terminal(end)
         for step in reversed(steps):
@@ -112,7 +108,8 @@ class FarPlans:
 
     def _leaves(self, paths: Tensor) -> Tensor:
         beyond = beyond_domain(self.solution.field.mesh.frame, paths)
-        return (beyond > self.seen[:, None]).any(0).any(1) & paths.isfinite().all(0).all(1)
+        seen = self.seen[:, None]
+        return (beyond > seen).any(0).any(1) & (beyond < FARTHEST * (1 + seen)).all(0).all(1)
 
     def _random_plans(self, player: str, n: int) -> Tensor:
         z = self.sets[player].sample_unit(2 * n, self.generator).view(n, 2, -1)

@@ -8,8 +8,8 @@ from hji_cli.solvers.grid.mesh import Mesh
 
 
 def takes_noise_implicitly(equation: Equation) -> bool:
-    """Not where the step's own result would decide the noise, or where play stops at will."""
-    return not (equation.controls_noise or equation.is_tube)
+    """Not where the step's own result decides where play stops, or, if time counts, the noise."""
+    return not equation.is_tube and (equation.endless or not equation.controls_noise)
 
 
 class ImplicitNoise:

@@ -138,7 +138,7 @@ class Ladder:
         )
 
     def _solve(self, across: float, iterations: int = 0) -> Stepping[Level]:
-        began, mesh = time.monotonic(), self.region.mesh(across)
+        began, mesh = (time.monotonic(), time.thread_time()), self.region.mesh(across)
         self.limits.require_memory(mesh.size)
         goal = min(max(self.settings.tolerance, self.estimate.shortfall / 8), 1e-2) / 2
         try:
@@ -156,7 +156,8 @@ class Ladder:
             raise Unaffordable(
                 f"the memory ran out on a grid of {mesh.size:.2g} nodes: lower `grid.nodes`"
             ) from error
-        level.seconds = time.monotonic() - began
+        level.seconds = time.monotonic() - began[0] + 1e-3
+        level.processor_seconds = time.thread_time() - began[1] + 1e-3
         return level
 
     def _snapshots(self, nodes: int, across: float, goal: float) -> torch.Tensor:

@@ -33,7 +33,7 @@ class Level:
         self.traced = self.equation.sample_in_play(t, generator)
         self._traced_nodes = self.mesh.nearest(self.traced)
         self.steps, self.evaluations = 0, 0
-        self.seconds = math.nan  # of wall time, for whoever runs it to fill in
+        self.seconds = self.processor_seconds = math.nan  # for whoever runs it to fill in
 
     def solve(self, snapshots: Tensor, goal: float) -> Iterator[float]:
         """Yields the share of T that has been marched, after each step.

@@ -1,6 +1,7 @@
 """What a grid may take: states, memory, work and time."""
 
 import math
+import time
 from pathlib import Path
 
 import psutil
@@ -50,6 +51,8 @@ class Limits:
         self.equation, self.settings, self.recipe, self.budget = equation, settings, recipe, budget
         self.allowed = math.inf if settings.nodes else recipe.work * settings.effort
         self.spent = 0.0
+        # A model can be far slower than the count supposes, so the processor's time caps it too.
+        self._patience = time.thread_time() + recipe.patience * max(self.allowed, recipe.work)
         self._checked = 0, 0.0  # the present level's evaluations and share of T, a while ago
 
     def snapshots(self, nodes: float) -> int:
@@ -81,7 +84,9 @@ class Limits:
         if self.equation.numerical:
             parts.append(recipe.search_cost)
         elif scheme.slabs[0].table is None:
-            parts += [recipe.formula_cost] * self.equation.d * (4 if self.equation.controls_noise else 1)
+            parts += (
+                [recipe.formula_cost] * self.equation.d * (6 if self.equation.controls_noise else 1)
+            )
         else:
             parts.append(recipe.table_cost)
         return sum(1e-6 * overhead + 1e-9 * each * nodes for overhead, each in parts)
@@ -93,6 +98,7 @@ class Limits:
         times = min(
             (self.allowed - self.spent) / (level.evaluations * self.cost(level, nodes)),
             0.85 * self.budget.left / level.seconds,
+            0.85 * (self._patience - time.thread_time()) / level.processor_seconds,
         )
         ratio = self.recipe.finest / level.across
         while ratio > 1:
@@ -122,11 +128,13 @@ class Limits:
         if essential:
             limit = recipe.first_overrun * max(self.allowed, recipe.work)
         # Steps may lengthen again, so a forecast alone must be far over.
-        if self.spent + ahead * cost / 4 > limit or ahead > recipe.most_evaluations:
+        is_over = self.spent + ahead * cost / 4 > limit or ahead > recipe.most_evaluations
+        if is_over or time.thread_time() > self._patience:
             steps = max(level.steps / done, level.steps)
             raise Unaffordable(
                 f"a grid of {' × '.join(map(str, level.mesh.shape))} nodes would take about "
-                f"{steps:.0e} time steps: the game is too stiff for it, or the value blows up. "
+                f"{steps:.0e} time steps: the game is too stiff or too slow for it, or the value blows up. "
+                f""
                 + ("Lower `grid.nodes`" if self.settings.nodes else "Raise `grid.effort`")
                 + ", or use `method=pi`"
             )

@@ -64,8 +64,8 @@ class Region:
 
     def holds_plans(self, level: Level) -> bool:
         """Whether no plan gains by going where the paths do not. If one does, nodes go there."""
-        if self.spacing.fixed.all():
-            return True
+        if self.spacing.fixed.all() or self.equation.controls_noise:
+            return True  # plans are played without noise, and would take any risk for nothing
         seen = self._paths.farthest.maximum(self._planned) + self.recipe.thinnest / 2
         paths = FarPlans(level.solution, level.path_times(), seen, self.recipe).winning_paths()
         if not paths.shape[1]:

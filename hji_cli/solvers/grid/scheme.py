@@ -73,11 +73,10 @@ class Scheme:
             scale = max(float(v.flatten()[:: v.numel() // 4096 | 1].std()) / max(v.shape), 1e-30)
         own, guiding = self._padded(v), None if guide is None else self._padded(guide)
         parts = [slab.rate(t, own, guiding, scale, loads) for slab in self.slabs]
-        rate = parts[0] if len(parts) == 1 else torch.cat(parts)
-        return rate.sub_(v, alpha=self.equation.discount) if self.equation.discount else rate
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def diffusivities(self, t: float) -> dict[int, Tensor]:
-        """½σ² in y (*shape), for each axis that has any. It is 0 where play has stopped."""
+        """½σ² in y (*shape), for each axis that has any. For implicit steps."""
         axes = sorted({i for slab in self.slabs for i, j in slab.noise(t) if i == j})
         return {i: torch.cat([slab.diffusivity(t, i) for slab in self.slabs]) for i in axes}
 
@@ -114,7 +113,9 @@ class Slab:
             self.bend.append(bend[index].to(x))
         self.table = tabulate(equation, mesh.frame.matrix, states)
         self.bounds: Callable[[float], Bounds] = by_time(lambda t: equation.bounds(t, x), x)
-        self.noise: Callable[[float], Noise] = lambda _: {}
+        # For implicit steps, noise that the actions set is taken to be the most of late.
+        self._loudest: Noise = {}
+        self.noise: Callable[[float], Noise] = lambda _: self._loudest
         if not equation.controls_noise:
             self.noise = by_time(lambda t: self._noise(equation.sigma(t, x)), x)
         self.boundary: Callable[[float], Boundary | None] = lambda _: None
@@ -143,6 +144,8 @@ class Slab:
             rate.addcmul_(drift, own.slopes[i]).addcmul_(speed, own.gaps[i])
         for (i, j), weight in noise.items():
             rate.addcmul_(weight, own.second(i, j), value=1 if i == j else 2)
+        if self.equation.discount:
+            rate.sub_(v()[self.rows], alpha=self.equation.discount)
         stopped = None if boundary is None else boundary.inside.view(self.shape)
         if loads is not None:
             load = self._loads(speeds, noise)
@@ -153,7 +156,7 @@ class Slab:
     def diffusivity(self, t: float, axis: int) -> Tensor:
         noise = self.noise(t).get((axis, axis), self.x.new_zeros(())).expand(self.shape)
         boundary = self.boundary(t)
-        return noise.masked_fill(boundary.inside.view(self.shape), 0) if boundary else noise
+        return noise * boundary.stiffening(axis) if boundary else noise
 
     def _terms(self, t: float, v: "Derivatives") -> tuple[Tensor, Tensor, Noise]:
         """f in y (d, n), c (n,) and the noise, under the actions that are greedy for v."""
@@ -167,7 +170,10 @@ class Slab:
         entries = [v.second(min(i, j), max(i, j)) for i in self.axes for j in self.axes]
         hessian = torch.stack(entries, -1).view(len(x), *self.matrix.shape)
         a, b, f, c = equation.improve(times, x, p, self.matrix.T @ hessian @ self.matrix)
-        return self.matrix @ f.T, c, self._noise(equation.sigma(times, x, a, b))
+        noise = self._noise(equation.sigma(times, x, a, b))
+        for key in ((i, i) for i in self.axes if equation.endless and (i, i) in noise):
+            self._loudest[key] = noise[key].maximum(self._loudest.get(key, noise[key]) * 0.7)
+        return self.matrix @ f.T, c, noise
 
     def _noise(self, sigma: Tensor) -> Noise:
         noise = self.frame.covariance(sigma) / 2

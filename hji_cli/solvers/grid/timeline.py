@@ -1,6 +1,5 @@
 """Time on the grid: where steps must end, how long they may be, and which are kept."""
 
-import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
@@ -73,8 +72,8 @@ class Timeline:
 
     def longest_implicit_step(self, t: float, across: float) -> float:
         """The same for a second-order step, which must also follow the layer after a jump."""
-        if self.endless:  # only the steady state counts
-            return math.inf
+        if self.endless:  # steps of every length in each window, as each damps other wavelengths
+            return 2 * max(self.T / self.recipe.windows - t, 1e-15 * self.T)
         elapsed = self.ends[bisect_left(self.ends, t)] - t + 1e-15 * self.T
         return min(self.T / self.recipe.implicit_steps, self.recipe.time_grading * elapsed) / across
 
