@@ -28,6 +28,7 @@ class GridRecipe:
     table_cost: tuple[float, float] = (80.0, 6.0)  # for a tabulated Hamiltonian
     formula_cost: tuple[float, float] = (150.0, 20.0)  # for each state, with a closed-form minimax
     search_cost: tuple[float, float] = (5000.0, 2000.0)  # for a numerical minimax
+    setup_cost: int = 40  # evaluations that it takes to lay out a mesh and fit its spline
     slab: int = 120_000  # nodes at a time on a CPU, so that the work stays in its cache
 
     # Nodes at the model's features.
@@ -56,4 +57,6 @@ class GridRecipe:
     most_folds: float = 7.0  # factors of e by which it approaches a limit of the states
     weakest_noise: float = 5e-4  # ½σ² over the speed, below which kinks outrun any mesh
     plans: int = 4096  # open-loop plans that look for a better payoff beyond it
+    scanned: int = 131_072  # states beyond it at which the costs are searched for wells to aim at
+    well_width: float = 0.4  # a well is a dip below the cubic through points this far apart
     plan_gain: float = 0.1  # share of the value's spread by which a plan must win

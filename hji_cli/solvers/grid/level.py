@@ -32,7 +32,7 @@ class Level:
         t = scheme.terminal.new_zeros(self.recipe.traced_nodes)
         self.traced = self.equation.sample_in_play(t, generator)
         self._traced_nodes = self.mesh.nearest(self.traced)
-        self.steps, self.evaluations = 0, 0
+        self.steps, self.evaluations = 0, self.recipe.setup_cost
         self.seconds = self.processor_seconds = math.nan  # for whoever runs it to fill in
 
     def solve(self, snapshots: Tensor, goal: float) -> Iterator[float]:
@@ -88,6 +88,13 @@ class Level:
             return torch.zeros(len(self.traced), dtype=torch.bool)
         change, limit = self.settling.change, self.settling.limit
         return (change > change.max() / 2) & (change * self.settling.windows > limit.abs() / 4)
+
+    @property
+    def ceiling(self) -> float:
+        """Values above this belong to such states."""
+        if self.settling is None or not (stranded := self.stranded()).any():
+            return math.inf
+        return float(self.settling.limit[stranded].median()) / 2
 
     def _answer(self, v: Tensor) -> Tensor:
         return v[-2] if self.iteration else v

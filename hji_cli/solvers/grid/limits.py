@@ -133,8 +133,8 @@ class Limits:
             steps = max(level.steps / done, level.steps)
             raise Unaffordable(
                 f"a grid of {' × '.join(map(str, level.mesh.shape))} nodes would take about "
-                f"{steps:.0e} time steps: the game is too stiff or too slow for it, or the value blows up. "
-                f""
+                f"{steps:.0e} time steps: the game is too stiff or too slow for it, or the value "
+                "blows up. "
                 + ("Lower `grid.nodes`" if self.settings.nodes else "Raise `grid.effort`")
                 + ", or use `method=pi`"
             )

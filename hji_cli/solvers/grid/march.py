@@ -14,7 +14,6 @@ from hji_cli.solvers.grid.timeline import Timeline
 
 Rate = Callable[[float, Tensor, list[Tensor] | None], Tensor]
 MOST_GROWTH = 1.3  # of the loads within a step, beyond which it is taken again
-IMPLICIT_COST = 7  # of a Rosenbrock step, in evaluations of the rate
 
 
 class Step(NamedTuple):
@@ -41,6 +40,7 @@ class March:
     def __init__(self, scheme: Scheme, rate: Rate, timeline: Timeline, across: float):
         self.scheme, self.rate, self.timeline, self.across = scheme, rate, timeline, across
         self.recipe = timeline.recipe
+        self.implicit_cost = 3 + 4 * scheme.equation.d  # in evaluations of the rate
         self.was_implicit = False
 
     def steps(self, v: Tensor, times: Sequence[float]) -> Iterator[Step]:
@@ -58,7 +58,7 @@ class March:
         accurate = self.timeline.longest_implicit_step(t, self.across)
         while math.isfinite(ahead.load) and t - longest < t:
             dt = 1 / max(1 / longest, 1 / accurate, drift_load / recipe.cfl)
-            saving = 3 * min(dt, t - stop) * load / IMPLICIT_COST
+            saving = 3 * min(dt, t - stop) * load / self.implicit_cost
             implicit = (
                 takes_noise_implicitly(self.scheme.equation) and saving > recipe.implicit_gain
             )
@@ -77,7 +77,7 @@ class March:
             elif implicit:  # ROS2 with γ = 1, which is second order whatever `solve` inverts
                 self.was_implicit = True
                 u.add_(solve(ahead.rate.sub_(slope, alpha=2)).add_(slope), alpha=dt / 2)
-                return Step(end, self.scheme.bound(end, u), evaluations + IMPLICIT_COST - 2)
+                return Step(end, self.scheme.bound(end, u), evaluations + self.implicit_cost - 2)
             else:
                 u = self.scheme.bound(t - dt / 2, ahead.rate.mul_(dt).add_(u).lerp_(v, 3 / 4))
                 u = self.rate(t - dt / 2, u, None).mul_(dt).add_(u).lerp_(v, 1 / 3)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from hji_cli.paths import brownian, rollout
-from hji_cli.recipe.grid import GridRecipe
 from hji_cli.solvers.grid.frame import Frame
+from hji_cli.solvers.grid.level import Level
 from hji_cli.solvers.grid.solution import GridSolution
 
 REACH_TIMES = 32  # intervals between the times at which the covered box is kept
@@ -38,8 +38,14 @@ def starts(solution: GridSolution, n: int, generator: torch.Generator) -> Tensor
     return x.clamp(domain.lower, domain.upper)
 
 
-def follow_policies(solution: GridSolution, times: Tensor, recipe: GridRecipe) -> Excursions:
-    """Paths under the solution's greedy policies, through `times` (steps + 1,)."""
+def follow_policies(level: Level) -> Excursions:
+    """Paths under the level's greedy policies."""
+    solution, times, recipe, ceiling = (
+        level.solution,
+        level.path_times(),
+        level.recipe,
+        level.ceiling,
+    )
     equation, field, frame = solution.equation, solution.field, solution.field.mesh.frame
     generator = torch.Generator(equation.device).manual_seed(0)
     x = starts(solution, recipe.paths // 3 ** max(equation.d - 3, 0), generator)
@@ -62,6 +68,7 @@ def follow_policies(solution: GridSolution, times: Tensor, recipe: GridRecipe) -
             if bound is not None:
                 moving &= ~started | ((sign * (bound - v)).minimum(sign * (bound - first)) > slack)
         end = step.end
+        moving &= ~started | (v <= ceiling)
         moving &= (frame.coordinates(end).abs() < farthest).all(1)
         if equation.objective.has_exit:  # a long step may land deep in it, where nothing matters
             moving &= ~started | (equation.objective.exit_level(step.t + step.dt, end) > 0)

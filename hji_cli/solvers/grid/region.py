@@ -36,7 +36,8 @@ class Region:
 
     @property
     def sharp(self) -> list[bool]:
-        return self._paths.sharp
+        """For `Scheme`: where the noise is weak, or the model is steep enough to overwhelm it."""
+        return [sharp or self.spacing.is_steep(i) for i, sharp in enumerate(self._paths.sharp)]
 
     @property
     def reach(self) -> Tensor:
@@ -54,7 +55,7 @@ class Region:
         """Whether the level's own paths keep clear of its edge. If not, the margin widens."""
         if level is not self._followed:
             self._followed = level
-            self._paths = follow_policies(level.solution, level.path_times(), self.recipe)
+            self._paths = follow_policies(level)
             self.spacing.noisy = self._paths.noisy
             needed = self.spacing.depth(self._paths.nearly_all) + self.recipe.thinnest / 2
             self._holds = bool((self.margin.width >= needed).all())

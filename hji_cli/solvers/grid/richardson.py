@@ -30,9 +30,9 @@ def estimate_error(levels: Sequence[Level]) -> Estimate:
     t = equation.domain.centre.new_zeros(recipe.test_points // 3 ** max(equation.d - 3, 0))
     x = equation.sample_in_play(t, generator)
     starts = [_values(level, [0.0], x)[0] for level in levels]
-    finite = torch.stack(
-        [v <= _ceiling(level) for level, v in zip(levels, starts, strict=True)]
-    ).all(0)
+    finite = torch.stack([v <= level.ceiling for level, v in zip(levels, starts, strict=True)]).all(
+        0
+    )
     starts = [v[finite if finite.sum() > 1 else slice(None)] for v in starts]
     size, spread = max(_rms(starts[-1]), 1e-300), float(starts[-1].std())
     if len(levels) == 1:
@@ -80,14 +80,6 @@ def _order(fine: Level, changes: list[float], ratios: list[float]) -> float:
     orders = np.linspace(1, 1.5 if sharp else 2 if second_order else 3, 41)
     falls = (ratios[-2] ** orders - 1) / (1 - ratios[-1] ** -orders)
     return float(orders[np.abs(falls * changes[-1] - changes[-2]).argmin()])
-
-
-def _ceiling(level: Level) -> float:
-    """Values above this belong to states that never reach the exit."""
-    stranded = level.stranded()
-    if level.settling is None or not stranded.any():
-        return math.inf
-    return float(level.settling.limit[stranded].median()) / 2
 
 
 def _creep(level: Level) -> float:

@@ -62,6 +62,19 @@ class Spacing:
                 found.append(Crossing(feature, place, 2 * feature.width, bool(square)))
         return found
 
+    def is_steep(self, axis: int) -> bool:
+        """Whether the axis meets a narrow well or a jump that no crowding of nodes makes gentle."""
+        return bool(self.rewards) or any(
+            c.feature.kind == "narrow" or (c.feature.kind == "jump" and not self._is_layer(axis, c))
+            for c in self.crossings[axis]
+            if c.feature.inside
+        )
+
+    def _is_layer(self, axis: int, crossing: Crossing) -> bool:
+        """Whether it is a jump whose boundary layer the nodes can follow all the way down."""
+        is_jump = crossing.feature.kind == "jump" and crossing.feature.inside
+        return is_jump and crossing.square and self.noisy[axis] and self._implicit
+
     def depth(self, beyond: Tensor) -> Tensor:
         """Distances beyond the domain (2, d), made logarithmic towards a limit of the states."""
         share = (beyond / self.gap).nan_to_num(1).clamp(max=1)
@@ -141,13 +154,10 @@ class Spacing:
         # Explicit steps shrink with the spacing, so they can afford far less crowding.
         is_implicit = self.noisy[i] and self._implicit
         least = 2 / across / self.recipe.most_crowding[self.d - 1] ** (1 if is_implicit else 0.5)
-        for feature, place, width, square in crossings:
-            spacing = width * grading / 2
-            if feature.kind == "jump" and square and is_implicit:
-                # The error at a jump is first order in the spacing there.
-                spacing = (
-                    min(width, self.recipe.thinnest) * grading**3 if feature.inside else spacing
-                )
+        for crossing in crossings:
+            place, spacing = crossing.place, crossing.width * grading / 2
+            if self._is_layer(i, crossing):  # its error is first order in the spacing there
+                spacing = min(crossing.width, self.recipe.thinnest) * grading**3
             if spacing < 2 / across:
                 place = next((near for near in crowds if abs(near - place) < 2 * spacing), place)
                 crowds[place] = max(min(spacing, crowds.get(place, spacing)), least)
