@@ -17,9 +17,8 @@ from hji_cli.problem.switches import switching_points
 def check_game(game: Game) -> list[str]:
     """Notes on the game, or an InputError that names the method at fault and the remedy."""
     check_declaration(game)  # again, as the constructor may have overwritten a part of it
-    check_names(game)
     model = Model(game, "cpu", torch.float64)
-    checks = [MethodCheck(model, method) for method in ARGUMENTS if defines(game, method)]
+    checks = [MethodCheck(model, method) for method in check_names(game, model.stated)]
     with torch.no_grad():
         for check in checks:
             check.run()
@@ -31,6 +30,11 @@ def check_game(game: Game) -> list[str]:
         if equation.endless:
             _check_endless(equation)
         notes = [note for check in checks for note in check.notes(equation.support)]
+        notes += [
+            f"{method} is taken for a helper of the game's own methods, and has no other effect"
+            for method in ARGUMENTS
+            if defines(game, method) and method not in model.stated
+        ]
         return [f"minimax: {equation.minimax_report}", *notes]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.problem.game import Game, defines
+from hji_cli.problem.game import Game
 from hji_cli.problem.horizon import settling_time
 from hji_cli.problem.in_play import sample_in_play
 from hji_cli.problem.irregularities import Irregularity, find_irregularities
@@ -43,7 +43,7 @@ class Equation(Model):
         recipe: MinimaxRecipe = MinimaxRecipe(),  # noqa: B008 (it is frozen)
     ):
         super().__init__(game, device, dtype)
-        self.recipe, self._has_closed_form = recipe, defines(game, "minimax")
+        self.recipe, self._has_closed_form = recipe, "minimax" in self.stated
         # Where the game is probed, so that every device finds the same.
         self.exact = Model(game, "cpu", torch.float64)
         self.controls_noise = self.exact.controls_noise

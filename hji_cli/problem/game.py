@@ -109,15 +109,15 @@ class Game:
         passed = {"control": control, "disturbance": disturbance, "periodic": len(periodic)}
         passed |= {"order": order != "control_first", "slices": len(slices), "blocks": len(blocks)}
         for name, is_given in passed.items():  # set beforehand, it would be overwritten here
-            own = None if hasattr(self, "_discount") else getattr(self, name, None)
+            own = None if hasattr(self, "_declared_discount") else getattr(self, name, None)
             if not is_given and isinstance(own, ActionSet | Sequence) and own and own != order:
                 raise InputError(f"self.{name} has no effect: pass it to super().__init__")
         self.domain, self.order = domain, order
         self.horizon = math.inf if horizon == math.inf else positive("horizon", horizon)
         # Under its own name, as a game may keep a `discount` that it applies itself.
-        self._discount = number("discount", discount, lowest=0)
-        if self._discount and not self.discount:
-            self.discount = self._discount
+        self._declared_discount = number("discount", discount, lowest=0)
+        if discount and not self.discount:
+            self.discount = self._declared_discount
         self.control = Product() if control is None else control
         self.disturbance = Product() if disturbance is None else disturbance
         self.state_names = list(state_names or (f"x{i}" for i in range(domain.dim)))

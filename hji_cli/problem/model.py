@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.blame import blaming_user
-from hji_cli.problem.game import ARGUMENTS, Game, arguments_of, defines
+from hji_cli.problem.game import ARGUMENTS, Game, arguments_of
+from hji_cli.problem.helpers import stated_methods
 from hji_cli.problem.objective import Bounds, Objective
 from hji_cli.problem.placement import Adapter, placed
 
@@ -23,19 +24,19 @@ class Model:
         self.game = placed(game, self.device, dtype)
         self.domain, self.d = self.game.domain, game.domain.dim
         self.m, self.k = game.control.dim, game.disturbance.dim
-        self.objective = Objective(game, self.call)
+        self._needs_no_adapter: set[tuple[str, bool]] = set()
+        self.stated = stated_methods(self.game, self.call)
+        # Those of them that enter the equation.
+        self.methods = [m for m in self.stated if m not in ("features", "project", "minimax")]
+        self.has_features, self.has_projection = "features" in self.stated, "project" in self.stated
+        self.objective = Objective(game, self.methods, self.call)
         self.discount, self.endless = self.objective.discount, self.objective.endless
-        self.T = 1.0 if self.endless else game.horizon  # `Equation` finds an endless game's
-        self._noise_takes_actions = "a" in arguments_of(game, "diffusion")
         self.is_tube = self.objective.is_tube
         self.control_minimises = self.objective.control_minimises
-        self.has_features, self.has_projection = defines(game, "features"), defines(game, "project")
-        # The game's own methods that enter the equation.
-        aids = "features", "project", "minimax"
-        self.methods = [name for name in ARGUMENTS if defines(game, name) and name not in aids]
+        self.T = 1.0 if self.endless else game.horizon  # `Equation` finds an endless game's
+        self._noise_takes_actions = "a" in arguments_of(game, "diffusion")
         self._is_angle = torch.zeros(self.d, dtype=torch.bool, device=self.device)
         self._is_angle[game.periodic] = True
-        self._plain: set[tuple[str, bool]] = set()
 
     @cached_property
     def controls_noise(self) -> bool:
@@ -61,13 +62,13 @@ class Model:
         guard_kinks &= torch.is_grad_enabled()
         use = method, guard_kinks
         with blaming_user():
-            if use in self._plain:
+            if use in self._needs_no_adapter:
                 return getattr(self.game, method)(*arguments)
             with Adapter(self.device, self.dtype, guard_kinks) as adapter:
                 result = getattr(self.game, method)(*arguments)
         result = adapter.place(result)
         if not adapter.was_needed:  # it costs microseconds an operation
-            self._plain.add(use)
+            self._needs_no_adapter.add(use)
         return result
 
     def drift(self, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> Tensor:

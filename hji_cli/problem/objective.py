@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hji_cli.problem.game import Game, defines
+from hji_cli.problem.game import Game
 
 
 class Bounds(NamedTuple):
@@ -26,16 +26,17 @@ class Objective:
     """A sum of costs until T or an exit, or a tube's extreme along the path.
 
     What comes at time s counts exp(−discount·(s − t)). `call(method, *arguments)` runs one of the
-    game's methods. Shapes: t (n,), x (n, d).
+    game's `methods`. Shapes: t (n,), x (n, d).
     """
 
-    def __init__(self, game: Game, call: Callable[..., Tensor]):
-        self._call, self.discount, self.endless = call, game._discount, game.horizon == math.inf
+    def __init__(self, game: Game, methods: list[str], call: Callable[..., Tensor]):
+        self._call, self.discount = call, game._declared_discount
+        self.endless = game.horizon == math.inf
         self._end = 0.0 if self.endless else game.horizon
-        self.has_exit, self._pays_at_end = defines(game, "exit_set"), defines(game, "terminal_cost")
-        self.reaches, self.avoids = defines(game, "target"), defines(game, "obstacle")
+        self.has_exit, self._pays_at_end = "exit_set" in methods, "terminal_cost" in methods
+        self.reaches, self.avoids = "target" in methods, "obstacle" in methods
         self.is_tube = self.reaches or self.avoids
-        self.has_running_cost = defines(game, "running_cost")
+        self.has_running_cost = "running_cost" in methods
         self.control_minimises = self.reaches or not self.avoids  # False in an avoid tube
 
     @property
