@@ -47,7 +47,7 @@ def measure(directory: Path, afresh: bool) -> Row:
         raise InputError("no reference is at hand for its parameters")
     estimated = summary["estimated_error"]
     if afresh or estimated is None:
-        estimated = estimate_error(run.solution, run.config["seed"])
+        estimated = estimate_error(run.solution, run.content["config"]["seed"])
     t = equation.domain.centre.new_zeros(POINTS)
     x = equation.sample_in_play(t, torch.Generator().manual_seed(0))
     true = score(run.solution.value(t, x), reference.value(t, x)).relative

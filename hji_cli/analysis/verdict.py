@@ -134,7 +134,8 @@ class Assessment:
         # A value may be nearly flat at one time only because noise or the control has levelled it.
         widest = max(self.final_spread, *(each.spread for each in self.errors.values()))
         for time, each in self.errors.items():
-            own = max(recipe.rough_own_spread * each.spread, recipe.negligible_spread * widest)
+            allowed = recipe.rough_later_spread if time else recipe.rough_own_spread
+            own = max(allowed * each.spread, recipe.negligible_spread * widest)
             if not each.rms <= min(own, recipe.rough_spread * widest):
                 when = f"t = {time:g}" + ", a later time," * bool(time)
                 share = f"{each.over_spread:.0%} of" if each.over_spread < 1 else "more than"

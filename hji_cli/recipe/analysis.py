@@ -38,7 +38,8 @@ class AnalysisRecipe:
     bad_error: float = 3e-2  # above which it is bad; at a later time, rough
     bad_tube_error: float = 0.1  # in its place, for a tube whose controller is found safe
     rough_spread: float = 0.03  # of the value's largest spread at any time: no good run errs more
-    rough_own_spread: float = 0.1  # the same, of its spread at the time in question
+    rough_own_spread: float = 0.1  # the same, of its spread at t = 0
+    rough_later_spread: float = 0.15  # and of that at a later time, which fewer starts measure
     negligible_spread: float = 1e-4  # of the largest spread: an error that counts at no time
     bad_lost: float = 0.01  # the share of paths that may blow up
     bad_leaving: float = 0.1  # the share that leave the trained region, if it is to be blamed
