@@ -23,6 +23,7 @@ class KindsRecipe:
     shortest: float = 0.03  # of the settling time: the shortest path
     longest_to_exit: float = 0.3  # and the longest without noise, if there is an exit
     anchor_share: float = 0.2  # of the paths run until they settle, if nothing else fixes v's level
+    return_time_share: float = 0.2  # of the settling time stands for T in `pinn.return_time`
     value_time: float = 0.2  # of the settling time: v is about the cost of this long
 
     # Exits

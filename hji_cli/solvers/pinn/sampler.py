@@ -69,10 +69,10 @@ class Sampler:
             points, calls, stops = self._in_a_box(solution, n), 1, None
             target, weight = points.v, torch.ones_like(points.v)
             if self.equation.objective.has_exit or needs_anchor(self.equation):
-                stops, calls = self._stops(solution, self.pilot(n)), self.steps
+                stops, calls = self._stops(self.pilot(n)), self.steps
         else:
             tape, target, weight = self._along_paths(solution, n)
-            points, stops = tape.points, None if self.by_returns else self._stops(solution, tape)
+            points, stops = tape.points, self._stops(tape)
             calls = self.steps + self.settings.recipe.kinds.carry_steps * (self.longest < math.inf)
         finite = points.is_defined(self.equation) & target.isfinite()
         if finite.sum() < len(finite) / 4:
@@ -84,12 +84,15 @@ class Sampler:
         """Paths of about n points in all."""
         return self._follow(self.policy, self._times(n), self._starts, 0)
 
-    def _stops(self, solution: NetworkSolution, tape: Tape) -> Stops | None:
-        if not needs_anchor(self.equation):
+    def _stops(self, tape: Tape) -> Stops | None:
+        """The exits, or else the ends of the paths that have best come to rest."""
+        equation = self.equation
+        if not needs_anchor(equation) or equation.is_tube:
             return tape.exits
-        settled = (tape.times[-1] >= self.equation.T) & ~tape.cut.any(0)
-        t, x = tape.times[-1, settled], tape.end[-1, settled]
-        return Stops(t, x, (solution.value(t, x) + self.equation.terminal(x)) / 2)
+        last = tape.points.rows(slice(-len(tape.cut[0]), None)).rows(tape.times[-1] >= equation.T)
+        cost = last.terms(equation)[1].abs()
+        rested = last.rows(cost <= cost.nanquantile(0.5)) if len(cost) else last
+        return Stops(rested.t, rested.x, rested.g)
 
     def _in_a_box(self, solution: NetworkSolution, n: int) -> CollocationPoints:
         equation, centre = self.equation, self.equation.domain.centre

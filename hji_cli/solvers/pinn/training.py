@@ -173,6 +173,7 @@ class Training(Solver):
         """
         recipe, T, maturity = self.recipe, self.equation.T, self.schedule.maturity
         if self.plan.by_returns:
+            T *= self.settings.recipe.kinds.return_time_share if self.equation.endless else 1
             return 1 / (T * float(np.interp(maturity, recipe.polish, recipe.return_time)))
         if self.settings.schedule.loss == "mse":
             return 0.0
