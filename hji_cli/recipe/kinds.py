@@ -23,8 +23,16 @@ class KindsRecipe:
     shortest: float = 0.03  # of the settling time: the shortest path
     longest_to_exit: float = 0.3  # and the longest without noise, if there is an exit
     anchor_share: float = 0.2  # of the paths run until they settle, if nothing else fixes v's level
-    return_time_share: float = 0.2  # of the settling time stands for T in `pinn.return_time`
+    return_time_share: float = 0.03  # of the settling time stands for T in `pinn.return_time`
+    last_span: float = 0.3
+    last_trace: float = 0.05
+    longest_discounted: float = 3.0
     value_time: float = 0.2  # of the settling time: v is about the cost of this long
 
-    # Exits
+    # Prizes
+    prize_scouts: float = 0.4  # as `pinn.scout_share`, in a game that has prizes
+    prize_starts: float = 0.3  # of its paths start on the way to one
+
+    # Side conditions
+    smooth_gap_time: float = 0.1  # as `pinn.gap_time`, with noise in every direction
     exit_weight: float = 8.0  # a gap to the exit cost counts as a residual over T divided by this

@@ -29,6 +29,7 @@ class Pool:
         probes: int,
         generator: torch.Generator,
         stops: Stops | None = None,
+        known: Tensor | None = None,
     ):
         """`probes` is the number of noise directions in a step: none if `target` is a return."""
         equation, recipe = solution.equation, settings.recipe.pinn
@@ -36,6 +37,14 @@ class Pool:
         self.target, self.by_returns = target, not probes
         self.kinds, self.viscosity, self.probes = settings.recipe.kinds, viscosity, probes
         self.points, self.pins = pin(solution, settings, points, stops, generator)
+        self.has_pins = not solution.ansatz.hard
+        if known is not None and known.any():
+            known = known & (self.pins.rate == 0)
+            self.pins.rate[known], self.pins.value[known] = (
+                self.kinds.exit_weight / equation.T,
+                target[known],
+            )
+            self.has_pins = True
         points = self.points
         self.bounds = (
             equation.bounds(points.t, points.x) if equation.is_tube else Bounds(None, None)
@@ -125,10 +134,11 @@ class Pool:
         else:
             gaps = bounds
         alpha, gamma = alpha - relaxation * u, gamma + relaxation * (target - base)
-        if not ansatz.hard:
+        if self.has_pins:
             alpha, beta = alpha.where(pins == 0, -u * pins), beta * (pins == 0)
             gamma = gamma.where(pins == 0, (self.pins.value[rows] - base) * pins)
-        time = self.recipe.gap_time * T
+        is_smooth = self.viscosity is None and not self.by_returns
+        time = (self.kinds.smooth_gap_time if is_smooth else self.recipe.gap_time) * T
         limits = [
             torch.full_like(u, free) if bound is None else (bound - base) / time * weight
             for bound, free in zip(gaps, (-UNBOUNDED, UNBOUNDED), strict=True)

@@ -20,6 +20,8 @@ def choose_derived(equation: Equation, layer: float, by_returns: bool) -> dict[s
             chosen["log_distances"] = [number for pair in edges for number in pair]
     if by_returns and equation.objective.has_exit:  # a residual would not see the level's kinks
         chosen["exit_level"] = []
+    if equation.endless and _has_a_shape(equation):  # it stands in for g, and grows as v does
+        chosen["resting_cost"] = []
     return chosen
 
 
@@ -28,6 +30,19 @@ def derived_inputs(
 ) -> list[Tensor]:
     """Each is (n, some)."""
     return [_INPUTS[name](equation, numbers, t, x) for name, numbers in chosen.items()]
+
+
+def resting_cost(equation: Equation, t: Tensor, x: Tensor) -> Tensor:
+    """The running cost of the middle actions, (n,)."""
+    players = equation.game.control, equation.game.disturbance
+    return equation.running_cost(t, x, *(each.centre.expand(x.shape[0], -1) for each in players))
+
+
+def _has_a_shape(equation: Equation) -> bool:
+    """Whether the resting cost is finite, smooth and not constant."""
+    x = equation.sample(64, torch.Generator(equation.device).manual_seed(0))
+    varies = 0 < resting_cost(equation, 0 * x[:, 0], x).std() < torch.inf
+    return varies and all(each.method != "running_cost" for each in equation.irregularities)
 
 
 def _log_time_to_go(equation: Equation, layers: list[float], t: Tensor, x: Tensor) -> Tensor:
@@ -49,4 +64,5 @@ _INPUTS: dict[str, Callable[[Equation, list[float], Tensor, Tensor], Tensor]] = 
     "log_time_to_go": _log_time_to_go,
     "log_distances": _log_distances,
     "exit_level": _exit_level,
+    "resting_cost": lambda equation, _, t, x: resting_cost(equation, t, x)[:, None],
 }

@@ -13,10 +13,11 @@ from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
 from hji_cli.solvers.pinn.blocks import choose_blocks
 from hji_cli.solvers.pinn.derived import choose_derived
-from hji_cli.solvers.pinn.drift_rates import closed_loop_rates, spectral_radius
+from hji_cli.solvers.pinn.drift_rates import closed_loop_rates, settled_rate, spectral_radius
 from hji_cli.solvers.pinn.features import Features, FeatureSpec
 from hji_cli.solvers.pinn.network import Network
 from hji_cli.solvers.pinn.plan import by_returns, repays_width
+from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.returns import Tape
 from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution, greedy_for_terminal
@@ -97,10 +98,11 @@ def _layer(equation: Equation, settings: Settings, is_rough: bool) -> float:
     kinds, noisy, widths = settings.recipe.kinds, not is_noiseless(equation), []
     if equation.endless or (equation.is_tube and not noisy):
         return 0.0
-    if noisy and (is_rough or equation.objective.has_exit):
+    if (noisy and (is_rough or equation.objective.has_exit)) or len(find_prizes(equation).x):
         widths.append(kinds.rough_layer * equation.T)
-    own = closed_loop_rates(equation, partial(greedy_for_terminal, equation))[1]
-    fastest = max(spectral_radius(equation), own.max().item())
+    policy = partial(greedy_for_terminal, equation)
+    own = settled_rate(equation, policy) if noisy else closed_loop_rates(equation, policy)[1].max()
+    fastest = max(spectral_radius(equation), float(own))
     if fastest * equation.T > kinds.stiff:
         widths.append(1 / (2 * fastest))
     return min(widths, default=0.0)
@@ -158,6 +160,8 @@ def _measure(
     domain = equation.domain
     lower, upper = points.x.quantile(points.x.new_tensor([0.02, 0.98]), dim=0)
     lower, upper = lower.minimum(domain.lower), upper.maximum(domain.upper)
+    for prize in find_prizes(equation).x:
+        lower, upper = lower.minimum(prize), upper.maximum(prize)
     for kind in set(kinds):  # blocks that share weights must be scaled alike
         index = [block for block, k in zip(blocks, kinds, strict=True) if k == kind]
         lower[index,], upper[index,] = lower[index,].mean(0), upper[index,].mean(0)
@@ -193,6 +197,8 @@ def _for_its_kind(
         if not equation.objective.has_running_cost:
             spread = max(_magnitude(points.g - mean), _magnitude(paid - mean)) or spread
             rate = spread / T
+    for gain in find_prizes(equation).gain.abs().tolist():
+        spread, rate = max(spread, gain / 3), max(rate, gain / (3 * T))
     if scales.layer and (is_rough or has_exit):
         rate = max(rate, 0.3 * spread / T)
     return replace(scales, g_mean=mean, g_spread=spread, rate=rate)

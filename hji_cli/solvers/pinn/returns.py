@@ -52,6 +52,10 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
     pull = 0.5 * needs_anchor(equation) if equation.endless else 1.0
     ended = onward[-1].lerp(equation.terminal(tape.end[-1]), pull)
     onward[-1] = ended.where(tape.times[-1] >= equation.T, onward[-1])
+    if equation.endless and tape.exits is not None and len(tape.exits.t):
+        # Running away for ever also solves the equation, with a value that falls without bound.
+        least = tape.exits.value.min().clamp_max(0 if equation.discount else torch.inf)
+        onward = onward.clamp_min(least.where((cost >= least * (1 - carry)).all(), -torch.inf))
     onward = onward.where(carry > 0, 0)
     trace = trace_decay * ~cut
     # Clips compose into one clip, so a step's samples of the bounds act as one pair.

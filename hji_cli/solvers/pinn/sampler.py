@@ -11,9 +11,11 @@ from torch import Tensor
 from hji_cli.errors import DivergedError
 from hji_cli.paths import rollout
 from hji_cli.problem.equation import Equation
-from hji_cli.solvers.pinn.drift_rates import closed_loop_rates
+from hji_cli.solvers.pinn.drift_rates import closed_loop_rates, own_clock_step
 from hji_cli.solvers.pinn.pins import Stops, needs_anchor
+from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.returns import Tape, lambda_returns
+from hji_cli.solvers.pinn.scouts import Scouts
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.starts import focused_states, path_times, start_states, uniform
 from hji_cli.solvers.pinn.viscosity import noise_under
@@ -21,15 +23,13 @@ from hji_cli.solvers.settings import Settings
 
 Improve = Callable[[Tensor, Tensor], CollocationPoints]
 
-SCOUT_GAIN = 0.25  # of g's spread: what a random plan must gain over the value to be kept
-SCOUT_WEIGHT = 4.0  # of its points, beside the others
-
 
 class Sample(NamedTuple):
     points: CollocationPoints
     target: Tensor  # (n,): what v is drawn towards, beside its residual
     calls: int  # of the policy, that it took
     stops: Stops | None
+    known: Tensor  # (n,): whether v is pinned to the target
 
 
 class Sampler:
@@ -61,24 +61,31 @@ class Sampler:
         if layer or equation.endless:
             self.rates = closed_loop_rates(equation, policy)[0]
             longest = (self.steps - 1) * settings.recipe.kinds.stride / self.rates.max()
-            self.longest = longest.item() if longest < equation.T else math.inf
+            self.longest = (
+                longest.item()
+                if longest < equation.T * (1 + 2 * bool(equation.endless and equation.discount))
+                else math.inf
+            )
 
     def draw(self, solution: NetworkSolution, n: int, held_out: int) -> Sample:
         """n points in random order, of which the first `held_out` do not recur."""
         if self.settings.sampler.kind == "uniform":
             points, calls, stops = self._in_a_box(solution, n), 1, None
-            target, weight = points.v, torch.ones_like(points.v)
+            target, weight, known = points.v, torch.ones_like(points.v), points.t < 0
             if self.equation.objective.has_exit or needs_anchor(self.equation):
                 stops, calls = self._stops(self.pilot(n)), self.steps
         else:
-            tape, target, weight = self._along_paths(solution, n)
+            tape, target, weight, known = self._along_paths(solution, n)
             points, stops = tape.points, self._stops(tape)
             calls = self.steps + self.settings.recipe.kinds.carry_steps * (self.longest < math.inf)
+        if stops is not None and needs_anchor(self.equation):
+            # Relative value iteration: the level is moved at once, and not a step at a time.
+            target = target - (solution.value(stops.t, stops.x) - stops.value).mean().nan_to_num(0)
         finite = points.is_defined(self.equation) & target.isfinite()
         if finite.sum() < len(finite) / 4:
             raise DivergedError("the game or the value is not finite along most paths")
         rows = self._resample(weight.where(finite, 0), n, held_out)
-        return Sample(points.rows(rows), target[rows], calls, stops)
+        return Sample(points.rows(rows), target[rows], calls, stops, known[rows])
 
     def pilot(self, n: int) -> Tape:
         """Paths of about n points in all."""
@@ -103,58 +110,34 @@ class Sampler:
             wider = wider.where(equation.objective.exit_level(t, wider)[:, None] > 0, x)
         return solution.greedy(t, wider)
 
-    def _along_paths(self, solution: NetworkSolution, n: int) -> tuple[Tape, Tensor, Tensor]:
+    def _along_paths(
+        self, solution: NetworkSolution, n: int
+    ) -> tuple[Tape, Tensor, Tensor, Tensor]:
         """The paths, and their points' targets and weights."""
         equation, recipe, times = self.equation, self.recipe, self._times(n)
-        spread, paths = solution.ansatz.spec.scales.g_spread, times.shape[1]
-        scouts = round(recipe.scout_share * paths) if self.done < recipe.scout_until else 0
+        paths = times.shape[1]
+        has_prizes = len(find_prizes(equation).x)
+        share = self.settings.recipe.kinds.prize_scouts if has_prizes else recipe.scout_share
+        scouts = round(share * paths) if self.done < recipe.scout_until else 0
 
         def starts(t: Tensor) -> Tensor:
             if self.by_returns and equation.is_tube:
                 return focused_states(solution, self.settings, t, self.generator)
             return self._starts(t)
 
-        policy = self._scouting(times[0, :scouts], times[-1, :scouts]) if scouts else self.policy
-        tape = self._follow(policy, times, starts, scouts)
+        plans = Scouts(solution, times[:, :scouts], self.generator) if scouts else None
+        tape = self._follow(plans.policy if plans else self.policy, times, starts, scouts)
         points, weight = tape.points, torch.ones_like(tape.points.v)
+        known = torch.zeros_like(weight, dtype=torch.bool)
         if not (self.by_returns or scouts):
-            return tape, points.v, weight
+            return tape, points.v, weight, known
         trace_decay = torch.full_like(times[0], recipe.trace_decay)
         trace_decay[:scouts] = 1
         returns = lambda_returns(solution, tape, trace_decay)
         target = returns if self.by_returns else points.v.clone()
-        if scouts:
-            # A plan that beats the value shows it to be wrong, wherever that plan goes.
-            rows = torch.arange(len(weight), device=weight.device).view(-1, paths)[:, :scouts]
-            gain = equation.objective.lead(returns[rows] - points.v[rows])
-            gain[:, 1::2] *= -1 if equation.k else 1
-            better = (gain[0] > SCOUT_GAIN * spread) & (gain > 0)
-            weight[rows], target[rows] = SCOUT_WEIGHT * better.to(weight), returns[rows]
-            kept = rows[better]
-            greedy = solution.greedy(points.t[kept], points.x[kept]) if len(kept) else None
-            if greedy is not None:
-                points.a[kept], points.b[kept] = greedy.a, greedy.b
-        return tape, target, weight
-
-    def _scouting(self, start: Tensor, end: Tensor) -> Improve:
-        """On the first paths one player, each by turns, opens by holding a random action."""
-        equation, n = self.equation, len(start)
-        a, b = equation.random_actions(n, self.generator)
-        until = start + 1.5 * (end - start) * uniform(start, self.generator)
-        by_disturbance = (torch.arange(n, device=start.device) % 2 == 1) & bool(equation.k)
-
-        def policy(t: Tensor, x: Tensor) -> CollocationPoints:
-            points, opening = self.policy(t, x), t[:n] < until
-            played = [
-                torch.cat([own.where((opening & who)[:, None], greedy[:n]), greedy[n:]])
-                for own, greedy, who in (
-                    (a, points.a, ~by_disturbance),
-                    (b, points.b, by_disturbance),
-                )
-            ]
-            return points._replace(a=played[0], b=played[1])
-
-        return policy
+        if plans:
+            weight, known = plans.judge(points, returns, target, paths)
+        return tape, target, weight, known
 
     def _follow(
         self, policy: Improve, times: Tensor, starts: Callable[[Tensor], Tensor], scouts: int
@@ -201,10 +184,7 @@ class Sampler:
         return Tape(points, times, *map(torch.stack, columns), paid, stops)
 
     def _carried(self, x: Tensor, until: Tensor) -> Tensor:
-        """Starts of short paths, some moved to about where play from t = 0 has come by then.
-
-        Each state has its own clock, so that the slow ones travel while the fast ones settle.
-        """
+        """Starts of short paths, some moved to about where play from t = 0 has come by then."""
         equation, kinds = self.equation, self.settings.recipe.kinds
         if self.longest == math.inf:
             return x
@@ -213,14 +193,7 @@ class Sampler:
         dt = (until[:, None] / kinds.carry_steps).minimum(kinds.stride / self.rates)
         for step in range(kinds.carry_steps):
             t = until * (step / kinds.carry_steps)
-            actions = self.policy(t, x)
-            shock = noise_under(equation, t, x, actions).increment(self.generator)
-            moved = x + equation.drift(t, x, actions.a, actions.b) * dt + shock * dt.sqrt()
-            moved = moved.clamp(*(0.9 * edge + 0.1 * x for edge in equation.support))
-            moved = equation.project(self._restrained(x, moved))
-            if equation.objective.has_exit:
-                moved = moved.where(equation.objective.exit_level(until, moved)[:, None] > 0, x)
-            x = moved
+            x = own_clock_step(equation, t, x, self.policy(t, x), dt, self.generator)
         return x
 
     @property
@@ -253,7 +226,7 @@ class Sampler:
 
     def _times(self, n: int) -> Tensor:
         shape = self.steps, math.ceil(n / self.steps)
-        how = self.by_returns, self.layer, self.longest
+        how = self.by_returns, self.fidelity, self.layer, self.longest
         return path_times(self.equation, self.settings, shape, *how, self.generator)
 
     def _resample(self, weight: Tensor, n: int, held_out: int) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
-from hji_cli.solvers.pinn.pins import needs_anchor
+from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.solution import NetworkSolution
 from hji_cli.solvers.settings import Settings
 
@@ -34,6 +34,13 @@ def start_states(
     padded, (lower, upper) = domain.centre + padding * offset, equation.support
     fits = (padded.lerp(domain.centre, -0.02) > lower) & (padded.lerp(domain.centre, -0.02) < upper)
     x = equation.project(padded.where(fits & ~equation.parameters, domain.centre + offset))
+    if len(prizes := find_prizes(equation).x):
+        goal = prizes[torch.arange(len(x), device=x.device) % len(prizes)]
+        left = (1 if equation.endless else 1.03 - t / equation.T) * uniform(x, generator).sqrt()
+        on_way = uniform(x, generator) < settings.recipe.kinds.prize_starts
+        around = goal + uniform(x, generator)[:, None] * (x - domain.centre)
+        around = x.where((x - goal).isfinite() & (uniform(x, generator) < 0.5)[:, None], around)
+        x = equation.project(goal.lerp(around, left[:, None])).where(on_way[:, None], x)
     if equation.objective.has_exit:
         stopped = equation.objective.exit_level(t, x) <= 0
         x[stopped] = equation.sample_in_play(t[stopped], generator)
@@ -59,6 +66,7 @@ def path_times(
     settings: Settings,
     shape: tuple[int, int],
     by_returns: bool,
+    fidelity: float,
     layer: float,
     longest: float,
     generator: torch.Generator,
@@ -75,9 +83,17 @@ def path_times(
 
     start, choice = uniform(like, generator), uniform(like, generator)
     if equation.endless:
-        most = kinds.longest_to_exit if by_returns and equation.objective.has_exit else 1.0
+        is_exact = by_returns and equation.objective.has_exit
+        most = (
+            kinds.longest_to_exit
+            if is_exact
+            else kinds.longest_discounted
+            if equation.discount
+            else 1.0
+        )
         end = log_uniform(kinds.shortest, most)
-        end[choice < kinds.anchor_share * needs_anchor(equation)] = 1
+        end[choice < kinds.anchor_share] = min(most, 1.0)
+        end *= 1 - fidelity * is_exact * (1 - kinds.last_span)
         start = (end - longest / T).relu()
     else:
         if layer:

@@ -24,6 +24,7 @@ from hji_cli.solvers.pinn.design import adopt, design
 from hji_cli.solvers.pinn.drift_rates import growth_rate
 from hji_cli.solvers.pinn.network import Network
 from hji_cli.solvers.pinn.plan import Plan, make_plan, repays_compiling, schedule_length
+from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.schedule import Schedule
 from hji_cli.solvers.pinn.soap import Soap
@@ -150,12 +151,14 @@ class Training(Solver):
         paths = policies.greedy, self.ansatz.spec.scales.layer
         sampler = Sampler(equation, settings, plan.by_returns, schedule.done, generator, *paths)
         n = plan.held_out + round(plan.points + sampler.fidelity * (plan.last_points - plan.points))
-        points, target, calls, stops = sampler.draw(policies, n, plan.held_out)
+        points, target, calls, stops, known = sampler.draw(policies, n, plan.held_out)
         if schedule.iteration == 0 and settings.schedule.first_policies == "random":
             a, b = equation.random_actions(n, generator)
             points = points._replace(a=a, b=b)
         viscosity = added_viscosity(equation, self.recipe, schedule.maturity)
-        pool = Pool(policies, settings, points, target, viscosity, plan.probes, generator, stops)
+        pool = Pool(
+            policies, settings, points, target, viscosity, plan.probes, generator, stops, known
+        )
         system, _ = pool.system(policies, slice(None), pool.points, self._relaxation)
         assert system.jet.shape[2] == 2 + plan.probes  # compiled code does not check its shapes
         if self._step is None:
@@ -184,7 +187,9 @@ class Training(Solver):
     def _knee(self, policies: NetworkSolution, system: System) -> Tensor:
         """Of the robust loss."""
         size = self._residual(policies, system.rows(slice(self.plan.held_out))).abs()
-        typical = size.mean() if self.plan.by_returns else size.median()  # many are 0 on a bound
+        # Many are 0 on a bound, or far from a prize.
+        sparse = self.plan.by_returns or len(find_prizes(self.equation).x)
+        typical = size.mean() if sparse else size.median()
         knee = self.recipe.return_knee if self.plan.by_returns else self.recipe.knee
         if self.ansatz.spec.scales.layer and not self.ansatz.hard:
             knee = self.settings.recipe.kinds.rough_knee
