@@ -1,38 +1,36 @@
-"""The network's tuned numbers for exits, games with no end, and thin layers in time."""
+"""The network's tuned numbers for thin layers in time, far prizes, exits and games with no end."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class KindsRecipe:
-    # Layers in time
+    # A layer in time at T
     stiff: float = 25.0  # a game is stiff if its fastest rate times T is more than this
     rough_layer: float = 0.01  # of the horizon: how long before T a rough g is taken as smoothed
-    layer_draws: int = 32  # of the noise, over which g is averaged for that
-    early_share: float = 0.3  # of the paths start at t = 0, if there is a layer
-    layer_share: float = 0.4  # and so many at a time to go that is uniform in its logarithm
+    narrow: float = 0.05  # of the domain's width: a feature of g that is narrower thins the layer
+    layer_draws: int = 32  # of the noise, over which a rough g is averaged
+    layer_late_share: float = 0.7  # as `pinn.late_share`, if there is a layer
+    layer_share: float = 0.4  # of the paths start at a time to go that is uniform in its logarithm
     layer_weight: float = 0.5  # with a rough g, a residual counts as this power of the time to go
-    rough_knee: float = 3.0  # as `pinn.knee`, with a rough g
 
     # Short paths
     stride: float = 0.7  # the longest step, in the fastest time scale of the closed loop
     carried_share: float = 0.5  # of a stiff game's late starts are carried there from t = 0
-    carry_steps: int = 12  # in which that is done
+    carry_steps: int = 16  # in which that is done
 
-    # No end
-    shortest: float = 0.03  # of the settling time: the shortest path
-    longest_to_exit: float = 0.3  # and the longest without noise, if there is an exit
-    anchor_share: float = 0.2  # of the paths run until they settle, if nothing else fixes v's level
-    return_time_share: float = 0.03  # of the settling time stands for T in `pinn.return_time`
-    last_span: float = 0.3
-    last_trace: float = 0.05
-    longest_discounted: float = 3.0
-    value_time: float = 0.2  # of the settling time: v is about the cost of this long
+    # No end; times are shares of the settling time
+    shortest: float = 0.05  # the shortest path, over the longest
+    longest_discounted: float = 2.0  # the longest path with a discount; it is 1 without
+    longest_to_exit: tuple[float, float] = (0.12, 0.05)  # to an exit without noise: first, last
+    full_share: float = 0.2  # of the paths run for the whole settling time
+    return_time_share: float = 0.03  # this stands for T in `pinn.return_time`
+    value_time: float = 0.2  # v is about the cost of this long
 
     # Prizes
     prize_scouts: float = 0.4  # as `pinn.scout_share`, in a game that has prizes
     prize_starts: float = 0.3  # of its paths start on the way to one
 
     # Side conditions
-    smooth_gap_time: float = 0.1  # as `pinn.gap_time`, with noise in every direction
-    exit_weight: float = 8.0  # a gap to the exit cost counts as a residual over T divided by this
+    pin_rate: float = 8.0  # a gap to an exit cost or a scout's return counts over T divided by this
+    smooth_gap_time: float = 0.1  # as `pinn.gap_time`, with enough noise in every direction

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hji_cli.problem.objective import Bounds
+from hji_cli.solvers.pinn.derived import time_pieces
 from hji_cli.solvers.pinn.pins import Stops, pin
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.step import System
@@ -13,6 +14,7 @@ from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
 
 TRIAL_POINTS = 256  # on which Hutchinson's noise is measured, shared among the blocks
+BRIEF_WEIGHT = 10.0  # a brief piece of the horizon weighs this times its share of it
 UNBOUNDED = 1e30
 
 
@@ -36,16 +38,10 @@ class Pool:
         self.recipe, self.robust = recipe, settings.schedule.loss == "robust"
         self.target, self.by_returns = target, not probes
         self.kinds, self.viscosity, self.probes = settings.recipe.kinds, viscosity, probes
-        self.points, self.pins = pin(solution, settings, points, stops, generator)
-        self.has_pins = not solution.ansatz.hard
-        if known is not None and known.any():
-            known = known & (self.pins.rate == 0)
-            self.pins.rate[known], self.pins.value[known] = (
-                self.kinds.exit_weight / equation.T,
-                target[known],
-            )
-            self.has_pins = True
-        points = self.points
+        earned = target.where(known, torch.nan) if known is not None and known.any() else None
+        self.points, self.pins = pin(solution, settings, points, stops, earned, generator)
+        points, self.has_pins = self.points, earned is not None or not solution.ansatz.hard
+        self.time_weight = self._time_weight(solution)
         self.bounds = (
             equation.bounds(points.t, points.x) if equation.is_tube else Bounds(None, None)
         )
@@ -82,6 +78,17 @@ class Pool:
                 self.correction = many - few
                 self.corrected_rows = 4 + probes + min(columns, recipe.correction_probes)
 
+    def _time_weight(self, solution: NetworkSolution) -> Tensor | None:
+        """Points crowd into a rough g's layer and into brief pieces, where residuals are large."""
+        equation, ansatz, t = solution.equation, solution.ansatz, self.points.t
+        weight, pieces = torch.ones_like(t), time_pieces(equation)
+        if is_rough := ansatz.spec.scales.layer and not ansatz.hard:
+            weight = (1 - t / equation.T) ** self.kinds.layer_weight
+        for start, end in pieces:
+            share = min(1.0, BRIEF_WEIGHT * (end - start) / equation.T)
+            weight = weight.where((t < start) | (t >= end), share * weight)
+        return weight.where(self.pins.rate == 0, 1) if is_rough or pieces else None
+
     def _noise(
         self, solution: NetworkSolution, points: CollocationPoints, generator: torch.Generator
     ) -> tuple[Tensor, Tensor, int]:
@@ -115,9 +122,8 @@ class Pool:
         gamma = gamma + self.correction[rows]
         weight = 1 / (rate + (f * points.p).abs().sum(1)) if self.robust else torch.ones_like(c)
         pins = self.pins.rate[rows]
-        if ansatz.spec.scales.layer and not ansatz.hard:
-            # Points crowd towards T, where a rough g's derivatives are large.
-            weight = weight * (1 - points.t / T).where(pins == 0, 1) ** self.kinds.layer_weight
+        if self.time_weight is not None:
+            weight = weight * self.time_weight[rows]
         # v = base + u·N, and a gap in v counts as a residual once it is divided by a time.
         base, u = ansatz.value(points.t, points.g, 0.0), beta
         bounds = Bounds(*(bound if bound is None else bound[rows] for bound in self.bounds))

@@ -1,18 +1,23 @@
 """Inputs that let a network resolve what is thin in a game. Each is fixed by a list of numbers."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 
+PIECES = 16  # of the horizon, at most
 NEAREST = 0.01  # in half-widths: a logarithm levels off this near its edge. Weights depend on it
 
 
 def choose_derived(equation: Equation, layer: float, by_returns: bool) -> dict[str, list[float]]:
     """The inputs that this game needs, by name. `layer` is the width of its layer at T, or 0."""
     chosen = {"log_time_to_go": [layer]} if layer else {}
+    if pieces := time_pieces(equation):
+        chosen["time_ramps"] = [t / equation.T for piece in pieces for t in piece]
     if not (by_returns and equation.is_tube):
         ends = (end.tolist() for end in equation.support)
         edges = [(i, edge) for end in ends for i, edge in enumerate(end) if abs(edge) < torch.inf]
@@ -32,6 +37,17 @@ def derived_inputs(
     return [_INPUTS[name](equation, numbers, t, x) for name, numbers in chosen.items()]
 
 
+@lru_cache(maxsize=1)
+def time_pieces(equation: Equation) -> list[tuple[float, float]]:
+    """The start and end of the stretches between a cost game's jumps in time, briefest first."""
+    if equation.is_tube or not equation.jump_times:
+        return []
+    pieces = pairwise([0.0, *equation.jump_times, equation.T])
+    return sorted((each for each in pieces if each[0] < each[1]), key=lambda p: p[1] - p[0])[
+        :PIECES
+    ]
+
+
 def resting_cost(equation: Equation, t: Tensor, x: Tensor) -> Tensor:
     """The running cost of the middle actions, (n,)."""
     players = equation.game.control, equation.game.disturbance
@@ -49,6 +65,12 @@ def _log_time_to_go(equation: Equation, layers: list[float], t: Tensor, x: Tenso
     return ((equation.T - t)[:, None] / t.new_tensor(layers) + 1).clamp_min(0.5).log()
 
 
+def _time_ramps(equation: Equation, shares: list[float], t: Tensor, x: Tensor) -> Tensor:
+    """Each rises over one piece, given as its start and end over T, so that ∂ₜv can jump there."""
+    start, end = t.new_tensor(shares).view(-1, 2).T
+    return ((t[:, None] / equation.T - start) / (end - start)).clamp(0, 1)
+
+
 def _log_distances(equation: Equation, edges: list[float], t: Tensor, x: Tensor) -> Tensor:
     """To the edges of the support, given as a state's index and its edge, in turn."""
     states = [int(index) for index in edges[::2]]
@@ -62,6 +84,7 @@ def _exit_level(equation: Equation, _: list[float], t: Tensor, x: Tensor) -> Ten
 
 _INPUTS: dict[str, Callable[[Equation, list[float], Tensor, Tensor], Tensor]] = {
     "log_time_to_go": _log_time_to_go,
+    "time_ramps": _time_ramps,
     "log_distances": _log_distances,
     "exit_level": _exit_level,
     "resting_cost": lambda equation, _, t, x: resting_cost(equation, t, x)[:, None],

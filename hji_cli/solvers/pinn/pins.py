@@ -1,4 +1,4 @@
-"""The side conditions that a soft ansatz leaves to the loss: points at which v itself is known."""
+"""The side conditions that the ansatz leaves to the loss: points at which v itself is known."""
 
 from typing import NamedTuple
 
@@ -39,11 +39,18 @@ def pin(
     settings: Settings,
     points: CollocationPoints,
     stops: Stops | None,
+    earned: Tensor | None,
     generator: torch.Generator,
 ) -> tuple[CollocationPoints, Pins]:
-    """Move some of the points to T and some to the `stops`, and say what v is there."""
+    """Move some of the points to T and some to the `stops`, and say what v is there.
+
+    `earned` (n,) is what v must be at the points as they are, or NaN where nothing is known.
+    """
     equation, ansatz, every = solution.equation, solution.ansatz, settings.recipe.pinn.pinned_every
-    pins, T = Pins(torch.zeros_like(points.t), points.g.clone()), equation.T
+    T, rate = equation.T, settings.recipe.kinds.pin_rate / equation.T
+    pins = Pins(torch.zeros_like(points.t), torch.zeros_like(points.t))
+    if earned is not None:
+        pins = Pins(earned.isfinite().to(earned) * rate, earned.nan_to_num(0.0))
     if ansatz.hard:
         return points, pins
     points = CollocationPoints(*(column.clone() for column in points))
@@ -63,12 +70,12 @@ def pin(
         draws = settings.recipe.kinds.layer_draws
         place(at_end, there, _last_step(solution, there, draws, generator), every / T)
     elif not equation.endless:
-        points.t[at_end], pins.rate[at_end] = T, every / T
+        points.t[at_end], pins.rate[at_end], pins.value[at_end] = T, every / T, points.g[at_end]
     if stops is not None and len(stops.t):
         shape = points.t[at_stops].shape
         picks = torch.randint(len(stops.t), shape, generator=generator, device=stops.t.device)
         t, x, value = (column[picks] for column in stops)
-        place(at_stops, solution.greedy(t, x), value, settings.recipe.kinds.exit_weight / T)
+        place(at_stops, solution.greedy(t, x), value, rate)
     return points, pins
 
 

@@ -53,9 +53,7 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
     ended = onward[-1].lerp(equation.terminal(tape.end[-1]), pull)
     onward[-1] = ended.where(tape.times[-1] >= equation.T, onward[-1])
     if equation.endless and tape.exits is not None and len(tape.exits.t):
-        # Running away for ever also solves the equation, with a value that falls without bound.
-        least = tape.exits.value.min().clamp_max(0 if equation.discount else torch.inf)
-        onward = onward.clamp_min(least.where((cost >= least * (1 - carry)).all(), -torch.inf))
+        onward = onward.clamp_min(_least_value(equation, tape.exits, *tape.accounts))
     onward = onward.where(carry > 0, 0)
     trace = trace_decay * ~cut
     # Clips compose into one clip, so a step's samples of the bounds act as one pair.
@@ -68,6 +66,15 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
         G = torch.addcmul(earned[k], carry[k], onward[k].lerp(G, trace[k]))
         G = returns[k] = G.clamp(floor[k], ceiling[k])
     return returns.flatten()
+
+
+def _least_value(equation: Equation, exits: Stops, cost: Tensor, carry: Tensor) -> Tensor:
+    """The least exit cost, or −inf if some step pays less than that bound needs.
+
+    Running away for ever also solves an endless equation, with a value that falls without bound.
+    """
+    least = exits.value.min().clamp_max(0 if equation.discount else torch.inf)
+    return least.where((cost >= least * (1 - carry) - 1e-4 * least.abs()).all(), -torch.inf)
 
 
 def _bounds_along(equation: Equation, tape: Tape) -> list[Bounds]:

@@ -11,13 +11,13 @@ from torch import Tensor
 from hji_cli.errors import DivergedError
 from hji_cli.paths import rollout
 from hji_cli.problem.equation import Equation
-from hji_cli.solvers.pinn.drift_rates import closed_loop_rates, own_clock_step
+from hji_cli.solvers.pinn.path_times import PathTimes
 from hji_cli.solvers.pinn.pins import Stops, needs_anchor
 from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.returns import Tape, lambda_returns
 from hji_cli.solvers.pinn.scouts import Scouts
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
-from hji_cli.solvers.pinn.starts import focused_states, path_times, start_states, uniform
+from hji_cli.solvers.pinn.starts import focused_states, start_states, uniform
 from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
 
@@ -29,14 +29,14 @@ class Sample(NamedTuple):
     target: Tensor  # (n,): what v is drawn towards, beside its residual
     calls: int  # of the policy, that it took
     stops: Stops | None
-    known: Tensor  # (n,): whether v is pinned to the target
+    known: Tensor  # (n,): whether v is pinned to the target, which a scout has earned
 
 
 class Sampler:
     """One policy iteration's draw. `done` is the share of the schedule that is behind.
 
     With `by_returns` the targets are λ-returns. Otherwise they are the present values, so that an
-    iteration is an implicit step in pseudo-time. `layer` is the width of one at T, or 0.
+    iteration is an implicit step in pseudo-time. `policy` and `layer` are `PathTimes`'s.
     """
 
     def __init__(
@@ -56,28 +56,24 @@ class Sampler:
         self.fidelity = float(np.interp(done, self.recipe.polish, (0, 1)))
         first, last = self.recipe.return_steps if by_returns else self.recipe.path_steps
         self.steps = round(first + self.fidelity * (last - first))
-        # Paths are cut short where steps that reach T would be too long for the closed loop.
-        self.policy, self.layer, self.longest = policy, layer, math.inf
-        if layer or equation.endless:
-            self.rates = closed_loop_rates(equation, policy)[0]
-            longest = (self.steps - 1) * settings.recipe.kinds.stride / self.rates.max()
-            self.longest = (
-                longest.item()
-                if longest < equation.T * (1 + 2 * bool(equation.endless and equation.discount))
-                else math.inf
-            )
+        self.policy = policy
+        self.times = PathTimes(equation, settings, self.steps, policy, layer, generator)
 
     def draw(self, solution: NetworkSolution, n: int, held_out: int) -> Sample:
         """n points in random order, of which the first `held_out` do not recur."""
         if self.settings.sampler.kind == "uniform":
             points, calls, stops = self._in_a_box(solution, n), 1, None
-            target, weight, known = points.v, torch.ones_like(points.v), points.t < 0
+            target, weight, known = (
+                points.v,
+                torch.ones_like(points.v),
+                torch.zeros_like(points.v).bool(),
+            )
             if self.equation.objective.has_exit or needs_anchor(self.equation):
                 stops, calls = self._stops(self.pilot(n)), self.steps
         else:
             tape, target, weight, known = self._along_paths(solution, n)
             points, stops = tape.points, self._stops(tape)
-            calls = self.steps + self.settings.recipe.kinds.carry_steps * (self.longest < math.inf)
+            calls = self.steps + self.times.carry_steps
         if stops is not None and needs_anchor(self.equation):
             # Relative value iteration: the level is moved at once, and not a step at a time.
             target = target - (solution.value(stops.t, stops.x) - stops.value).mean().nan_to_num(0)
@@ -143,7 +139,7 @@ class Sampler:
         self, policy: Improve, times: Tensor, starts: Callable[[Tensor], Tensor], scouts: int
     ) -> Tape:
         equation, recipe, generator = self.equation, self.recipe, self.generator
-        x, has_exit = self._carried(starts(times[0]), times[0]), equation.objective.has_exit
+        x, has_exit = self.times.carried(starts(times[0]), times[0]), equation.objective.has_exit
         wander = torch.zeros_like(times[0])
         if not self.by_returns:
             wander = recipe.wander * uniform(x, generator) ** (1 + 4 * self.fidelity)
@@ -183,19 +179,6 @@ class Sampler:
         paid = tuple(map(torch.stack, zip(*accounts, strict=True)))
         return Tape(points, times, *map(torch.stack, columns), paid, stops)
 
-    def _carried(self, x: Tensor, until: Tensor) -> Tensor:
-        """Starts of short paths, some moved to about where play from t = 0 has come by then."""
-        equation, kinds = self.equation, self.settings.recipe.kinds
-        if self.longest == math.inf:
-            return x
-        if not needs_anchor(equation):
-            until = until * (uniform(x, self.generator) < kinds.carried_share)
-        dt = (until[:, None] / kinds.carry_steps).minimum(kinds.stride / self.rates)
-        for step in range(kinds.carry_steps):
-            t = until * (step / kinds.carry_steps)
-            x = own_clock_step(equation, t, x, self.policy(t, x), dt, self.generator)
-        return x
-
     @property
     def _restart_chance(self) -> float:
         """In each step. Little depends on where a tube's path goes once it rests on a bound."""
@@ -225,9 +208,7 @@ class Sampler:
         return start_states(self.equation, self.settings, t, self.generator)
 
     def _times(self, n: int) -> Tensor:
-        shape = self.steps, math.ceil(n / self.steps)
-        how = self.by_returns, self.fidelity, self.layer, self.longest
-        return path_times(self.equation, self.settings, shape, *how, self.generator)
+        return self.times.draw(math.ceil(n / self.steps), self.by_returns, self.fidelity)
 
     def _resample(self, weight: Tensor, n: int, held_out: int) -> Tensor:
         """n row numbers, by systematic resampling."""

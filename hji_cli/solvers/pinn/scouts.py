@@ -51,9 +51,10 @@ class Scouts:
     def judge(
         self, points: CollocationPoints, returns: Tensor, target: Tensor, paths: int
     ) -> tuple[Tensor, Tensor]:
-        """Each point's weight, and whether a plan beats the value there: then `target` is its return.
+        """Each point's weight, and whether v is pinned there. Scouts' returns go into `target`.
 
-        That shows the value to be wrong, wherever the plan goes. Other scouts' points weigh 0.
+        A plan that beats the value shows it to be wrong, wherever that plan goes. Other scouts'
+        points weigh 0. A prize needs pins, since the value without it has no residual either.
         """
         solution, weight = self.solution, torch.ones_like(target)
         rows = torch.arange(len(weight), device=weight.device).view(-1, paths)[:, : self.n]

@@ -32,19 +32,27 @@ def start_states(
     padding = torch.full_like(domain.centre, recipe.padding)
     padding[equation.game.periodic] = 1
     padded, (lower, upper) = domain.centre + padding * offset, equation.support
-    fits = (padded.lerp(domain.centre, -0.02) > lower) & (padded.lerp(domain.centre, -0.02) < upper)
-    x = equation.project(padded.where(fits & ~equation.parameters, domain.centre + offset))
-    if len(prizes := find_prizes(equation).x):
-        goal = prizes[torch.arange(len(x), device=x.device) % len(prizes)]
-        left = (1 if equation.endless else 1.03 - t / equation.T) * uniform(x, generator).sqrt()
+    beyond = padded.lerp(domain.centre, -0.02)
+    fits = (beyond > lower) & (beyond < upper) & ~equation.parameters
+    x = padded.where(fits, domain.centre + offset)
+    if len(find_prizes(equation).x):
         on_way = uniform(x, generator) < settings.recipe.kinds.prize_starts
-        around = goal + uniform(x, generator)[:, None] * (x - domain.centre)
-        around = x.where((x - goal).isfinite() & (uniform(x, generator) < 0.5)[:, None], around)
-        x = equation.project(goal.lerp(around, left[:, None])).where(on_way[:, None], x)
+        x = _towards_prizes(equation, t, x, generator).where(on_way[:, None], x)
+    x = equation.project(x)
     if equation.objective.has_exit:
         stopped = equation.objective.exit_level(t, x) <= 0
         x[stopped] = equation.sample_in_play(t[stopped], generator)
     return x
+
+
+def _towards_prizes(equation: Equation, t: Tensor, x: Tensor, generator: torch.Generator) -> Tensor:
+    """States that close in on a prize as t nears T: half from x, and half from all around it."""
+    prizes = find_prizes(equation).x
+    goal = prizes[torch.arange(len(x), device=x.device) % len(prizes)]
+    around = goal + uniform(x, generator)[:, None] * (x - equation.domain.centre)
+    origin = x.where(uniform(x, generator)[:, None] < 0.5, around)
+    left = (1.03 - t / equation.game.horizon) * uniform(x, generator).sqrt()
+    return goal.lerp(origin, left[:, None])
 
 
 def focused_states(
@@ -59,52 +67,6 @@ def focused_states(
     pick = torch.multinomial(worth.view(CANDIDATES, n).T, 1, generator=generator)[:, 0]
     pick *= uniform(t, generator) < settings.recipe.pinn.focus
     return x.view(CANDIDATES, n, -1)[pick, torch.arange(n, device=t.device)]
-
-
-def path_times(
-    equation: Equation,
-    settings: Settings,
-    shape: tuple[int, int],
-    by_returns: bool,
-    fidelity: float,
-    layer: float,
-    longest: float,
-    generator: torch.Generator,
-) -> Tensor:
-    """The nodes (steps + 1, n) of n paths, that last `longest` at most; `shape` is (steps, n).
-
-    Each has its own phase, so all times are met. `layer` is the width of one at T, or 0.
-    """
-    (steps, n), T, pinn, kinds = shape, equation.T, settings.recipe.pinn, settings.recipe.kinds
-    like = equation.domain.lower.new_empty(n)
-
-    def log_uniform(least: float, most: float) -> Tensor:
-        return most * min(1.0, least / most) ** uniform(like, generator)
-
-    start, choice = uniform(like, generator), uniform(like, generator)
-    if equation.endless:
-        is_exact = by_returns and equation.objective.has_exit
-        most = (
-            kinds.longest_to_exit
-            if is_exact
-            else kinds.longest_discounted
-            if equation.discount
-            else 1.0
-        )
-        end = log_uniform(kinds.shortest, most)
-        end[choice < kinds.anchor_share] = min(most, 1.0)
-        end *= 1 - fidelity * is_exact * (1 - kinds.last_span)
-        start = (end - longest / T).relu()
-    else:
-        if layer:
-            late = (1 - log_uniform(layer / T, 1.0)).where(choice < kinds.layer_share, start)
-            start = late * (choice < 1 - kinds.early_share)
-        else:
-            start = start * (choice < (pinn.return_late_share if by_returns else pinn.late_share))
-        end = (start + longest / T).clamp_max(1)
-    nodes = torch.arange(steps + 1).to(like)[:, None]
-    share = ((nodes - uniform(like, generator)) / (steps - 1)).clamp(0, 1)
-    return T * start.lerp(end, share)
 
 
 def uniform(like: Tensor, generator: torch.Generator) -> Tensor:

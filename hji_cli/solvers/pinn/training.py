@@ -191,8 +191,6 @@ class Training(Solver):
         sparse = self.plan.by_returns or len(find_prizes(self.equation).x)
         typical = size.mean() if sparse else size.median()
         knee = self.recipe.return_knee if self.plan.by_returns else self.recipe.knee
-        if self.ansatz.spec.scales.layer and not self.ansatz.hard:
-            knee = self.settings.recipe.kinds.rough_knee
         return knee * typical + 1e-7
 
     def _nominal_seconds(self, points: int, calls: int, corrected_rows: int) -> float:
