@@ -14,7 +14,7 @@ import torch
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.compiler import accelerate
-from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.step import GradientStep
 from hji_cli.solvers.pinn.training import Training
 from hji_cli.solvers.settings import Settings
 
@@ -50,9 +50,9 @@ def row(pairs: int) -> str:
     jet = torch.randn(plan.batch, len(training.network.kinds), 2 + plan.probes, widths[0])
     batch = (jet, torch.randn(plan.batch, 6), torch.rand(2))
     inputs = (training.optimizer_state, training.bases, *batch)
-    step = Step(training.network, training.optimizer, robust=True)
+    step = GradientStep(training.network, training.optimizer, robust=True)
 
-    def timed(step: Step, threads: int, compiled: bool = True) -> float:
+    def timed(step: GradientStep, threads: int, compiled: bool = True) -> float:
         torch.set_num_threads(threads)
         return seconds(partial(accelerate(step, inputs, compiled, compiled), *inputs))
 

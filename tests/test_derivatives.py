@@ -13,7 +13,7 @@ from hji_cli.problem.noise import Noise
 from hji_cli.recipe import Recipe
 from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.solvers.pinn.collocation import Pool
-from hji_cli.solvers.pinn.step import Step, residual_and_slopes
+from hji_cli.solvers.pinn.step import GradientStep, residual_and_slopes
 from hji_cli.solvers.pinn.training import Training
 from hji_cli.solvers.settings import NetworkSettings, ScheduleSettings, Settings
 
@@ -141,7 +141,7 @@ def test_direct_gradient_is_autograd_through_the_hamiltonian(name):
     training, solution, t, x = untrained(name)
     pool = pool_at(solution, t, x, 9, "mse")
     system, _ = pool.system(solution, slice(None), pool.points)
-    step = Step(solution.network, training.optimizer, robust=False)
+    step = GradientStep(solution.network, training.optimizer, robust=False)
     loss, gradient = step.loss_and_gradient(solution.layers, *system, torch.zeros(()))
 
     solution.layers = [layer.clone().requires_grad_() for layer in solution.layers]
@@ -155,7 +155,7 @@ def test_robust_gradient_with_penalties_and_bounds(name):
     training, solution, t, x = untrained(name)
     pool = pool_at(solution, t, x, 9, "robust")
     system, _ = pool.system(solution, slice(None), pool.points)
-    step, knee = Step(solution.network, training.optimizer, robust=True), torch.tensor(0.1)
+    step, knee = GradientStep(solution.network, training.optimizer, robust=True), torch.tensor(0.1)
     _, gradient = step.loss_and_gradient(solution.layers, *system, knee)
 
     layers = [layer.clone().requires_grad_() for layer in solution.layers]

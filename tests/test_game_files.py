@@ -6,8 +6,9 @@ import torch
 from made_games import made, squares
 
 from hji_cli import Ball, Box, InputError
-from hji_cli.games.catalog import GameSpec, build_game, fingerprint
+from hji_cli.games.catalog import GameSpec, build_game
 from hji_cli.games.signature import model_differences, model_signature
+from hji_cli.games.source import fingerprint
 from hji_cli.problem.equation import Equation
 
 DOCKING = (Path(__file__).parents[1] / "examples" / "docking.py").read_text()

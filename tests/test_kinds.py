@@ -75,11 +75,9 @@ def test_published_values():
     assert value(point, 0.5, 0.5) == pytest.approx(0.5 + 2 * 0.625**0.5, abs=2e-3)
 
 
-def test_the_kinds_in_use_are_listed_and_can_be_refused_by_name():
+def test_the_kinds_in_use_are_listed_by_name():
     equation = Equation(EXACT["BallControlledNoise"])
     assert equation.kinds == ["discount", "horizon=math.inf", "exit_set", "diffusion(t, x, a, b)"]
-    with pytest.raises(InputError, match="a solver does not handle a game with exit_set"):
-        equation.refuse("a solver", "exit_set")
     plain = Equation(made(diffusion=lambda t, x, a=None, b=None: 0.1 + 0 * a.shape[1]))
     assert plain.kinds == [] and plain.sigma(torch.zeros(1), torch.zeros(1, 2)) == 0.1
 

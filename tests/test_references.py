@@ -6,8 +6,7 @@ import torch
 from hji_cli import InputError
 from hji_cli.games.catalog import BUILT_IN, GameSpec, all_parameters, build_game
 from hji_cli.problem.equation import Equation
-from hji_cli.references import lookup, reference_for
-from hji_cli.references import spec as table_spec
+from hji_cli.references import lookup, reference_for, table
 from hji_cli.references.terms import terms_of
 from hji_cli.solvers.grid import solve_grid
 from hji_cli.solvers.settings import GridSettings
@@ -54,8 +53,8 @@ def test_every_built_in_game_has_a_reference_that_ends_at_g(spec):
 
 def test_what_ships_is_what_the_defaults_need_and_is_small():
     needed = {term.spec.filename for name in ON_A_GRID for term in terms(name)}
-    assert {path.name for path in table_spec.SHIPPED.iterdir()} == needed
-    assert sum(path.stat().st_size for path in table_spec.SHIPPED.iterdir()) < 1.5e6
+    assert {path.name for path in table.SHIPPED.iterdir()} == needed
+    assert sum(path.stat().st_size for path in table.SHIPPED.iterdir()) < 1.5e6
 
 
 @pytest.mark.parametrize(
@@ -122,7 +121,7 @@ def test_other_parameters_are_computed_on_request_and_cached(cache, monkeypatch)
 
     (path,) = cache.iterdir()
     with monkeypatch.context() as newer:
-        newer.setattr(table_spec, "VERSION", table_spec.VERSION + 1)
+        newer.setattr(table, "VERSION", table.VERSION + 1)
         assert reference_for(spec) is None
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="damaged"):

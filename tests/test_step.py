@@ -13,7 +13,7 @@ from hji_cli.solvers.pinn.build import Build
 from hji_cli.solvers.pinn.compiler import accelerate
 from hji_cli.solvers.pinn.network import Network
 from hji_cli.solvers.pinn.soap import Soap
-from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.step import GradientStep
 
 
 def step_and_inputs(widths=(5, 48, 48, 1), kinds=(0,), points=256, rows=4, rate=0.0, **options):
@@ -25,7 +25,7 @@ def step_and_inputs(widths=(5, 48, 48, 1), kinds=(0,), points=256, rows=4, rate=
     jet, coefficients = (torch.randn(shape, generator=generator) for shape in shapes)
     coefficients[:, 4:] += torch.tensor([-2.0, 2.0])
     inputs = (*state, jet, coefficients, torch.tensor([rate, 0.1]))
-    return Step(network, optimizer, True, **options), inputs
+    return GradientStep(network, optimizer, True, **options), inputs
 
 
 def gradient(step, inputs):
@@ -190,7 +190,7 @@ def test_plain_steps_are_taken_until_the_compiler_ends(release, monkeypatch):
     process.send_signal(signal.SIGTERM)
     release()
     assert process.wait() == 0
-    monkeypatch.delattr(Step, "loss_and_gradient")
+    monkeypatch.delattr(GradientStep, "loss_and_gradient")
     torch.testing.assert_close(function(*inputs), expected, rtol=1e-4, atol=1e-6)
 
 

@@ -36,11 +36,7 @@ def test_pubsub_is_its_publisher_with_each_pair(N):
     declared = [list(block.states) for block in game.blocks]
     found = structure_of(undeclared(game))
     assert found.blocks == declared and set(found.kinds) == {0} and found.hubs == [0]
-    assert found.mirrors == [list(range(2 * N + 1))]
-    assert (
-        str(found)
-        == f"{N} blocks of up to 3 states (separate parts), all alike, sharing 1 hub; 1 mirror"
-    )
+    assert str(found) == f"{N} blocks of up to 3 states (separate parts), all alike, sharing 1 hub"
 
 
 def test_parts_with_other_numbers_or_other_noise_are_of_other_kinds():
@@ -52,7 +48,7 @@ def test_parts_with_other_numbers_or_other_noise_are_of_other_kinds():
 
 def test_a_ring_has_one_window_in_matching_order():
     found = structure_of(regulated(30, lambda t, x, a, b: a + x.roll(1, 1).sin() + x**2))
-    assert found.shape == "neighbours" and set(found.kinds) == {0} and found.mirrors == []
+    assert found.shape == "neighbours" and set(found.kinds) == {0}
     assert len(found.blocks) == 30 and len(found.blocks[0]) == 5
     assert len({tuple((i - block[0]) % 30 for i in block) for block in found.blocks}) == 1
 
@@ -66,7 +62,6 @@ def test_a_chain_of_oscillators_shares_windows_away_from_its_ends():
     found = structure_of(regulated(24, drift, Reals(12)))
     assert found.shape == "neighbours" and 1 < len(set(found.kinds)) < len(found.blocks) / 2
     assert {i for block in found.blocks for i in block} == set(range(24))
-    assert found.mirrors == [list(range(24))]
 
 
 def test_a_swarm_is_its_agents_and_their_pairs():
@@ -77,7 +72,7 @@ def test_a_swarm_is_its_agents_and_their_pairs():
     game = regulated(12, lambda t, x, a, b: a, Box([-1] * 12, [1] * 12), running_cost=crowding)
     found = structure_of(game)
     assert found.blocks[:7] == [[2 * i, 2 * i + 1] for i in range(6)] + [[0, 1, 2, 3]]
-    assert found.kinds == [0] * 6 + [1] * 15 and len(found.mirrors) == 2
+    assert found.kinds == [0] * 6 + [1] * 15
 
 
 def test_cars_are_found_by_their_dynamics_however_their_states_are_listed():
@@ -92,12 +87,11 @@ def test_cars_are_found_by_their_dynamics_however_their_states_are_listed():
     game = made(Product(*[Ball(1)] * 3), options=options, drift=drift, obstacle=obstacle)
     found = structure_of(game)
     assert found.blocks[:4] == [[0, 1, 6], [2, 3, 7], [4, 5, 8], [0, 1, 6, 2, 3, 7]]
-    assert found.mirrors == [[1, 3, 5, 6, 7, 8]]
 
 
 def test_a_dense_game_has_no_blocks_and_a_huge_one_is_not_searched():
-    assert str(structure_of(LQ(d=12))) == "1 mirror"
-    assert str(structure_of(ColeHopf(d=2000))) == "1 mirror"
+    assert str(structure_of(LQ(d=12))) == "no structure"
+    assert str(structure_of(ColeHopf(d=2000))) == "no structure"
 
 
 @pytest.mark.parametrize(
@@ -108,11 +102,6 @@ def test_a_dense_game_has_no_blocks_and_a_huge_one_is_not_searched():
         {"terminal_cost": lambda x: squares(x) - (-(((x[:, 0] - 2) / 0.1) ** 2)).exp()},
     ],
 )
-def test_a_slight_a_narrow_or_a_far_asymmetry_breaks_a_mirror(methods):
+def test_a_slight_a_narrow_or_a_far_asymmetry_makes_parts_unlike(methods):
     found = structure_of(regulated(2, lambda t, x, a, b: a, **methods))
-    assert found.mirrors == [[1]] and found.kinds == [0, 1]
-
-
-def test_correlated_noise_joins_two_mirrors():
-    game = regulated(2, lambda t, x, a, b: a, diffusion=lambda t, x: [[0.1], [0.1]])
-    assert structure_of(game).mirrors == [[0, 1]]
+    assert found.kinds == [0, 1]

@@ -12,12 +12,10 @@ from hji_cli.games.lq import LQ
 from hji_cli.games.merton import Merton
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
-from hji_cli.games.source import fingerprint, load_class
-from hji_cli.problem.blame import blaming_user
+from hji_cli.games.source import load_class
 from hji_cli.problem.game import Game
 from hji_cli.problem.parameters import integer, number, suggestion
-
-__all__ = ["BUILT_IN", "GameSpec", "all_parameters", "build_game", "fingerprint"]
+from hji_cli.problem.user_errors import UserErrors
 
 BUILT_IN: dict[str, type[Game]] = {
     "obstacle2d": Obstacle2D,
@@ -43,7 +41,7 @@ def build_game(spec: GameSpec) -> Game:
     """The game, or an InputError that names the parameter or the line at fault."""
     kind = _game_class(spec)
     arguments = _arguments(kind, spec.parameters)
-    with blaming_user():
+    with UserErrors():
         game = kind(**arguments)
     if not hasattr(game, "blocks"):
         raise InputError(_NEEDS_INIT.format(kind.__name__))

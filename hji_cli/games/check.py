@@ -11,6 +11,7 @@ from hji_cli.problem.game import ARGUMENTS, Game, arguments_of, check_declaratio
 from hji_cli.problem.minimax.hamiltonian import row_sums
 from hji_cli.problem.minimax.probes import Prober
 from hji_cli.problem.model import Model
+from hji_cli.problem.support import drift_and_noise
 from hji_cli.problem.switches import switching_points
 
 
@@ -84,7 +85,8 @@ def _check_exit(equation: Equation) -> None:
     prober, level = Prober(equation.automatic.exact), equation.objective.exit_level
     points = prober.points()
     t, centre = points.t, equation.domain.centre
-    inner = centre.lerp(points.x, torch.rand(len(t), 1, generator=prober.generator).double())
+    shares = torch.rand(len(t), 1, generator=prober.generator).double()
+    inner = centre.lerp(points.x, shares)
     # A small set is missed by random points, but not by those that seek out its middle.
     sought = switching_points(lambda x: level(t, x), inner, prober.generator)
     within = sought.clamp(equation.domain.lower, equation.domain.upper)
@@ -93,9 +95,7 @@ def _check_exit(equation: Equation) -> None:
             "exit_set is negative all over the domain, so play never starts: it must be "
             "negative only where play stops"
         )
-    far = centre.lerp(
-        points.x, 10 ** (3 * torch.rand(len(t), 1, generator=prober.generator).double())
-    )
+    far = centre.lerp(points.x, 1000**shares)
     levels = torch.cat([level(t, x) for x in (points.x, inner, sought, far)])
     if not (levels < 0).any():
         raise InputError(
@@ -130,13 +130,12 @@ def _check_endless(equation: Equation) -> None:
     far = rates(equation.domain.centre.lerp(x, 10.0))[1]
     if (cost == cost[0]).all() and (far == cost[0]).all() and cost[0] > 0:
         raise InputError(f"the game has no finite value, as its cost never stops: {remedy}")
-    sigma = equation.sigma(t, x, a, b)
-    if (sigma.ndim == 3 and (sigma != sigma[0]).any()) or not (far.median() > cost.median() > 0):
+    noise = drift_and_noise(equation, t, x, a, b)[1]
+    if (noise != noise[0]).any() or not (far.median() > cost.median() > 0):
         return
-    sigma = sigma[0] if sigma.ndim == 3 else sigma
-    shaken = sigma.norm(dim=1) > 0 if sigma.ndim else (sigma != 0).expand(equation.d)
-    moved_f, moved_cost = rates(x.flip(0).where(shaken, x))
-    if (cost >= 0).all() and ((moved_cost != cost).any() or (moved_f != f)[:, ~shaken].any()):
+    is_noisy = noise[0] > 0
+    moved_f, moved_cost = rates(x.flip(0).where(is_noisy, x))
+    if (cost >= 0).all() and ((moved_cost != cost).any() or (moved_f != f)[:, ~is_noisy].any()):
         raise InputError(
             "the game has no finite value, as its noise keeps the running cost above zero for "
             f"ever: {remedy}"

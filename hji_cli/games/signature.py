@@ -53,7 +53,7 @@ def _signature(model: Model, places: list[list[float]]) -> Signature:
             values = model.outputs(method, t, x, a, b)
             # With the actions held, so that a large cost of acting hides nothing.
             changes = values - model.outputs(method, t.flip(0), x.flip(0), a, b)
-        methods[method] = _sums(torch.cat([values, changes], 1))
+        methods[method] = _sketch(torch.cat([values, changes], 1))
     return _declared(model) | {"methods": methods}
 
 
@@ -67,7 +67,7 @@ def _declared(model: Model) -> Signature:
         "disturbance": _described(game.disturbance),
         "periodic": [str(sorted(game.periodic))],
         "order": [game.order],
-        "project": _sums(model.project(_points(model)[1])) if model.has_projection else [],
+        "project": _sketch(model.project(_points(model)[1])) if model.has_projection else [],
     }
 
 
@@ -78,13 +78,13 @@ def _described(actions: ActionSet) -> list[Any]:
             s.points if isinstance(s, Finite) else s.vertices if isinstance(s, Polytope) else None
         )
         numbers = torch.stack([s.centre, s.half_width]) if listed is None else listed
-        words += [f"{type(s).__name__}{tuple(numbers.shape)}", *_sums(numbers.T, 2)]
+        words += [f"{type(s).__name__}{tuple(numbers.shape)}", *_sketch(numbers.T, 2)]
     return words
 
 
 def _points(model: Model) -> tuple[Tensor, Tensor]:
     """Times and states, in the domain and a quarter of them around it."""
-    z = _spread(max(32, min(4096, 2**16 // model.d)), 1 + model.d, seed=0)
+    z = _fixed_uniform(max(32, min(4096, 2**16 // model.d)), 1 + model.d, seed=0)
     z[3::4, 1:] *= 2
     return model.T * (z[:, 0] + 1) / 2, model.domain.embed(z[:, 1:])
 
@@ -93,7 +93,7 @@ def _actions(actions: ActionSet, n: int) -> Tensor:
     """Members of all sizes: in a generous set, large ones would hide the rest of a cost."""
     parts = [torch.zeros(n, 0, dtype=torch.float64)]
     for s in actions.factors:
-        z = _spread(n, s.unit_dim + 1, seed=1 + len(parts))
+        z = _fixed_uniform(n, s.unit_dim + 1, seed=1 + len(parts))
         if isinstance(s, Finite):
             parts.append(s.points[((z[:, 0] + 1) / 2 * len(s.points)).long()])
         else:
@@ -102,7 +102,7 @@ def _actions(actions: ActionSet, n: int) -> Tensor:
     return torch.cat(parts, 1)
 
 
-def _sums(values: Tensor, count: int = _SUMS) -> list[float]:
+def _sketch(values: Tensor, count: int = _SUMS) -> list[float]:
     """Weighted sums of (n, outputs), in which neither a huge entry nor a constant hides others."""
     values = values.nan_to_num(0, 0, 0)
     middle = values.median(0).values
@@ -111,9 +111,9 @@ def _sums(values: Tensor, count: int = _SUMS) -> list[float]:
     size = away.median(0).values.maximum(floor)
     if len(values) <= 4 * count:  # too few for a median to mean much
         size = values.abs().max().clamp_min(1e-100).expand_as(size)
-    rows = ((values - middle) / size).asinh() @ _spread(len(size), 1, seed=10)[:, 0]
-    sums = _spread(count, len(rows), seed=11) @ rows / values.numel() ** 0.5
-    mixture = 2 + _spread(1, len(size), seed=12)[0]
+    rows = ((values - middle) / size).asinh() @ _fixed_uniform(len(size), 1, seed=10)[:, 0]
+    sums = _fixed_uniform(count, len(rows), seed=11) @ rows / values.numel() ** 0.5
+    mixture = 2 + _fixed_uniform(1, len(size), seed=12)[0]
     level, scale = (middle / size).asinh() @ mixture, size.log() @ mixture
     return [*sums.tolist(), float(level / len(size) ** 0.5), float(scale / len(size) ** 0.5)]
 
@@ -127,6 +127,6 @@ def _same(first: list[Any] | None, second: list[Any] | None) -> bool:
     )
 
 
-def _spread(rows: int, columns: int, seed: int) -> Tensor:
+def _fixed_uniform(rows: int, columns: int, seed: int) -> Tensor:
     """Uniform numbers in [−1, 1), from the one generator whose stream NumPy keeps for good."""
     return torch.from_numpy(np.random.RandomState(seed).uniform(-1, 1, (rows, columns)))

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 
 from hji_cli.errors import InputError
-from hji_cli.problem.blame import blaming_user
 from hji_cli.problem.game import Game
 from hji_cli.problem.parameters import suggestion
+from hji_cli.problem.user_errors import UserErrors
 
 _DATA = {".csv", ".json", ".mat", ".npy", ".npz", ".pt", ".pth", ".toml", ".txt", ".yaml", ".yml"}
 
@@ -78,7 +78,7 @@ def _run(path: Path) -> ModuleType:
     sys.modules[module.__name__] = module  # dataclasses look their module up there
     sys.path.insert(0, str(folder))
     try:
-        with blaming_user():
+        with UserErrors():
             exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     finally:
         sys.path.remove(str(folder))
@@ -99,7 +99,7 @@ def _sources(path: Path) -> dict[Path, ast.Module]:
         if source in trees or not source.is_file():
             continue
         try:
-            with blaming_user():
+            with UserErrors():
                 trees[source] = ast.parse(source.read_bytes(), str(source))
         except (OSError, SyntaxError, ValueError) as error:
             raise InputError(f"cannot read {source} as Python: {error}") from error

@@ -7,7 +7,6 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from hji_cli.errors import InputError
 from hji_cli.problem.game import Game
 from hji_cli.problem.horizon import settling_time
 from hji_cli.problem.in_play import sample_in_play
@@ -75,12 +74,6 @@ class Equation(Model):
         }
         return [name for name, is_used in uses.items() if is_used]
 
-    def refuse(self, who: str, *kinds: str) -> None:
-        """An InputError if the game has one of these `kinds`, which `who` does not handle."""
-        for kind in self.kinds:
-            if kind in kinds:
-                raise InputError(f"{who} does not handle a game with {kind}")
-
     def policy(
         self, t: Tensor, x: Tensor, p: Tensor, hessian: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -127,12 +120,6 @@ class Equation(Model):
         """The jumps, kinks and narrow features of the game's methods, the narrowest first."""
         support = Support(*(end.to("cpu", torch.float64) for end in self.support))
         return find_irregularities(self.exact, self._probe_actions(), support, self.recipe)
-
-    @property
-    def jump_times(self) -> list[float]:
-        """The times, in order, at which a method jumps in all states at once."""
-        jumps = (i for i in self.irregularities if i.kind == "jump" and i.variable == "t")
-        return sorted({round(jump.t / self.T, 7) * self.T for jump in jumps})
 
     @cached_property
     @_probing

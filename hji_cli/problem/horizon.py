@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.minimax.probes import Prober
-from hji_cli.problem.support import motion
+from hji_cli.problem.support import drift_and_noise
 
 _TIMES = torch.logspace(-9, 9, 73, dtype=torch.float64)
 _POINTS = 32
@@ -31,7 +31,7 @@ def settling_time(
     def rates(time: float) -> tuple[Tensor, Tensor, Tensor]:
         """In half widths: each state's speed and variance, if costs add up for this long."""
         a, b = policy(t, x, prober.gradients(x, torch.full_like(x[:, :1], prober.spread(time))))
-        f, noise = (part / model.domain.half_width for part in motion(model, t, x, a, b))
+        f, noise = (part / model.domain.half_width for part in drift_and_noise(model, t, x, a, b))
         return f.abs().nanmean(0), noise.square().nanmean(0), model.sigma(t, x, a, b)
 
     def crosses(time: float) -> bool:

@@ -28,13 +28,13 @@ def sample_in_play(model: Model, t: Tensor, generator: torch.Generator | None) -
     domain, t = model.domain, t[rows]
     pool = domain.centre.lerp(x, torch.empty_like(x[:, :1]).uniform_(generator=generator) ** 4)
     depth = level(t.median().expand(len(pool)), pool)
-    hub = domain.centre if level(t[:1], domain.centre[None]) > 0 else pool[depth.argmax()]
+    origin = domain.centre if level(t[:1], domain.centre[None]) > 0 else pool[depth.argmax()]
     ray = domain.half_width * torch.empty_like(x[rows]).normal_(generator=generator)
-    far = ((domain.upper.where(ray > 0, domain.lower) - hub) / ray).amin(1, keepdim=True)
+    far = ((domain.upper.where(ray > 0, domain.lower) - origin) / ray).amin(1, keepdim=True)
     near = torch.zeros_like(far)
     for _ in range(_HALVINGS):
         middle = (near + far) / 2
-        plays = level(t, hub + middle * ray)[:, None] > 0
+        plays = level(t, origin + middle * ray)[:, None] > 0
         near, far = middle.where(plays, near), far.where(plays, middle)
     share = torch.empty_like(near).uniform_(generator=generator) ** (1 / model.d)
-    return x.index_copy(0, rows, model.project(hub + share * near * ray))
+    return x.index_copy(0, rows, model.project(origin + share * near * ray))

@@ -96,11 +96,11 @@ class _Scan:
         offsets = torch.arange(_NODES, dtype=torch.float64) - _NODES // 2
         values = [self._along(*lines, offsets) for lines in kinds_of_line]
         self.scale = _range(values, self.count)
-        suspects = [
-            self._suspects(*lines, found / self.scale)
+        candidates = [
+            self._candidates(*lines, found / self.scale)
             for lines, found in zip(kinds_of_line, values, strict=True)
         ]
-        centre, step, action = map(torch.cat, zip(*suspects, strict=True))
+        centre, step, action = map(torch.cat, zip(*candidates, strict=True))
         if not len(centre):
             return []
         direction, offsets = step, torch.arange(-10.0, 11, dtype=torch.float64)
@@ -145,10 +145,10 @@ class _Scan:
             for shift in shifts
         )
 
-    def _suspects(
+    def _candidates(
         self, centre: Tensor, step: Tensor, action: Tensor, values: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Lines centred where a fourth difference peaks: the highest peaks, and others by lot."""
+        """Lines centred where a fourth difference peaks: the highest, and others at random."""
         rough, bend = _roughness(values), _largest(values.diff(2, dim=1))[:, 1:-1]
         is_peak = (rough == functional.max_pool1d(rough, 5, 1, 2)) & (rough > 1e-7)
         stands_out = (rough > 0.3 * bend) | (rough > 30 * rough.median(1, keepdim=True).values)
@@ -261,7 +261,7 @@ class _Scan:
         elif self.model.objective.has_exit:  # and each other method on one side of it
             plays = self.model.objective.exit_level(t, x).detach()[:, None].sign() + 1
             values = values.where(plays.bool() != (self.method == "exit_cost"), torch.nan)
-        # Folded, many outputs cost no more than a few, and each still shows.
+        # Many outputs are summed into 16 with unequal weights, so that each still shows.
         return values if values.shape[1] <= 16 else values @ self._folding(values.shape[1])
 
     def _folding(self, outputs: int) -> Tensor:
@@ -270,9 +270,8 @@ class _Scan:
 
     def _point(self, z: Tensor) -> tuple[Tensor, Tensor]:
         z = z.clamp(self.lower, self.upper)
-        return (z[:, 0] + 1) * self.model.T / 2, self.model.project(
-            self.model.domain.embed(z[:, 1:])
-        )
+        x = self.model.project(self.model.domain.embed(z[:, 1:]))
+        return (z[:, 0] + 1) * self.model.T / 2, x
 
     def _uniform(self, n: int) -> Tensor:
         shape = n, 1 + self.model.d

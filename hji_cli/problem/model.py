@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hji_cli.problem.blame import blaming_user
 from hji_cli.problem.game import ARGUMENTS, Game, arguments_of
 from hji_cli.problem.helpers import stated_methods
 from hji_cli.problem.objective import Bounds, Objective
 from hji_cli.problem.placement import Adapter, placed
+from hji_cli.problem.user_errors import UserErrors
 
 
 class Model:
@@ -61,7 +61,7 @@ class Model:
         """
         guard_kinks &= torch.is_grad_enabled()
         use = method, guard_kinks
-        with blaming_user():
+        with UserErrors():
             if use in self._needs_no_adapter:
                 return getattr(self.game, method)(*arguments)
             with Adapter(self.device, self.dtype, guard_kinks) as adapter:
@@ -134,9 +134,8 @@ class Model:
         """Any method but `minimax` as a matrix (n, outputs). σ's columns are mixed into one."""
         if method != "diffusion":
             given = {"t": t, "x": x, "a": a, "b": b}
-            return self.call(method, *(given[name] for name in ARGUMENTS[method])).reshape(
-                len(t), -1
-            )
+            values = self.call(method, *(given[name] for name in ARGUMENTS[method]))
+            return values.reshape(len(t), -1)
         sigma = torch.atleast_2d(self.sigma(t, x, a, b))
         weights = 1 + 0.618 * torch.arange(sigma.shape[-1]).to(sigma) % 1
         return (sigma @ weights).expand(len(t), -1)

@@ -49,10 +49,10 @@ class Objective:
 
         It is 0 if the game has none, and is not pinned to the exit cost: `bounds` does that.
         """
+        if self._pays_at_end:
+            return self._call("terminal_cost", x)
         if not self.is_tube:
-            return (
-                self._call("terminal_cost", x) if self._pays_at_end else torch.zeros_like(x[:, 0])
-            )
+            return torch.zeros_like(x[:, 0])
         lower, upper = self.bounds(torch.full_like(x[:, 0], self._end), x)
         assert upper is not None
         return upper if lower is None else torch.maximum(lower, upper)

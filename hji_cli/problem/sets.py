@@ -102,7 +102,7 @@ class Box(ActionSet):
     def minimise(self, slope: Tensor, curvature: Tensor | None = None) -> Tensor:
         if curvature is None:
             return -slope.sign()
-        slope = _off_the_summit(slope, curvature)
+        slope = _break_tie(slope, curvature)
         return -slope / torch.maximum(slope.abs(), curvature.clamp_min(_TINY))
 
     def solves(self, curvature: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ class Ball(ActionSet):
     def minimise(self, slope: Tensor, curvature: Tensor | None = None) -> Tensor:
         if curvature is None:
             return -slope / _lengths(slope).clamp_min(_TINY)
-        slope = _off_the_summit(slope, curvature)
+        slope = _break_tie(slope, curvature)
         length = _lengths(slope)
         return -slope / torch.maximum(length, curvature[:, :1].clamp_min(_TINY))
 
@@ -280,8 +280,8 @@ def _rows(name: str, points: Matrix | Sequence[float]) -> Tensor:
     return rows.reshape(len(rows), -1)
 
 
-def _off_the_summit(slope: Tensor, curvature: Tensor) -> Tensor:
-    """With no slope and a negative curvature the centre is the worst choice: tip it over."""
+def _break_tie(slope: Tensor, curvature: Tensor) -> Tensor:
+    """With no slope and a negative curvature the centre is the worst choice: pick a side."""
     return slope + _TINY * (curvature < 0)
 
 

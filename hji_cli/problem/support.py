@@ -22,11 +22,9 @@ def find_support(model: Model, actions: tuple[Tensor, Tensor], reach: float) -> 
     The edges tried are 0, 1 and the domain's own. `model` is on the CPU in float64.
     """
     domain, generator, n = model.domain, torch.Generator().manual_seed(0), len(actions[0])
-    t = model.T * torch.rand(n, generator=generator).double()
-    z = domain.sample_unit(n, generator)
-    speed, noise = (
-        part.abs().nanmedian(0).values for part in motion(model, t, domain.embed(z), *actions)
-    )
+    t, z = _unit_points(model, n, generator)
+    f, sigma = drift_and_noise(model, t, domain.embed(z), *actions)
+    speed, noise = f.abs().nanmedian(0).values, sigma.nanmedian(0).values
     z[::2] *= reach
     # Each row puts some of the states on their edges, so that all are tried at once.
     on_edge = torch.rand(z.shape, generator=generator) < torch.linspace(0.1, 0.9, n)[:, None]
@@ -38,10 +36,11 @@ def find_support(model: Model, actions: tuple[Tensor, Tensor], reach: float) -> 
             if not is_open.any():
                 continue
             nudged = edge + inward * 1e-14 * (domain.half_width + edge.abs())
-            f, sigma = motion(model, t, nudged.where(on_edge & is_open, domain.embed(z)), *actions)
+            x = nudged.where(on_edge & is_open, domain.embed(z))
+            f, sigma = drift_and_noise(model, t, x, *actions)
             seen = on_edge & f.isfinite() & sigma.isfinite()
             leaks = (sigma > 1e-5 * noise) | (inward * f < -1e-9 * speed)
-            # A drift that merely points inward may fail to where nobody looked.
+            # A drift that merely points inward here may point outward at untried points.
             leaks |= (f.abs() > 1e-6 * speed) & (noise == 0) & (edge != 0)
             end = edge.where(is_open & seen.any(0) & ~(leaks & seen).any(0), end)
         end[model.game.periodic] = -inward * torch.inf
@@ -56,15 +55,11 @@ def find_parameters(
     places: Callable[[], list[tuple[float, Sequence[float]]]],
 ) -> Tensor:
     """Whether each state is at rest at random points, and around the irregular `places`, (d,)."""
-    generator, n = torch.Generator().manual_seed(0), len(actions[0])
-    t, z = (
-        model.T * torch.rand(n, generator=generator).double(),
-        model.domain.sample_unit(n, generator),
-    )
+    t, z = _unit_points(model, len(actions[0]), torch.Generator().manual_seed(0))
     z[::2] *= reach
 
     def rests(t: Tensor, x: Tensor) -> Tensor:
-        f, noise = motion(model, t.clamp(0, model.T), x, *actions)
+        f, noise = drift_and_noise(model, t.clamp(0, model.T), x, *actions)
         return ~(f.abs() + noise > 0).any(0)
 
     at_rest = rests(t, model.domain.embed(z))
@@ -74,7 +69,15 @@ def find_parameters(
     return at_rest
 
 
-def motion(model: Model, t: Tensor, x: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+def drift_and_noise(
+    model: Model, t: Tensor, x: Tensor, a: Tensor, b: Tensor
+) -> tuple[Tensor, Tensor]:
     """The drift, and the size of the noise in each state, both (n, d)."""
     sigma = model.sigma(t, x, a, b)
-    return model.drift(t, x, a, b), (sigma.norm(dim=-1) if sigma.ndim else sigma.abs()).expand_as(x)
+    noise = sigma.norm(dim=-1) if sigma.ndim else sigma.abs()
+    return model.drift(t, x, a, b), noise + torch.zeros_like(x)  # median misreads an expanded one
+
+
+def _unit_points(model: Model, n: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    t = model.T * torch.rand(n, generator=generator).double()
+    return t, model.domain.sample_unit(n, generator)

@@ -31,12 +31,12 @@ def switching_points(
     for _ in range(_NEWTON_STEPS):
         with torch.enable_grad():
             z = z.detach().requires_grad_()
-            with _Recorder(len(z)) as recorder:
+            with _SwitchRecorder(len(z)) as recorder:
                 function(z)
             if not recorder.switches:
                 break
             switches = torch.cat(recorder.switches, 1)
-            weights = _aims(recorder, generator) if weights is None else weights
+            weights = _target_weights(recorder, generator) if weights is None else weights
             if weights.shape != switches.shape:  # the code branches on its data
                 break
             distance = (weights * switches).where(weights > 0, 0).norm(dim=1)
@@ -53,7 +53,7 @@ def switching_points(
     return best
 
 
-class _Recorder(TorchFunctionMode):
+class _SwitchRecorder(TorchFunctionMode):
     """Collects the switching functions, each (rows, entries), of the code that runs inside it."""
 
     def __init__(self, rows: int):
@@ -78,7 +78,7 @@ class _Recorder(TorchFunctionMode):
         return result
 
 
-def _aims(recorder: _Recorder, generator: torch.Generator) -> Tensor:
+def _target_weights(recorder: _SwitchRecorder, generator: torch.Generator) -> Tensor:
     """For each row, the weight of every entry of every switching function, (rows, entries)."""
     switches, rows = torch.cat(recorder.switches, 1).detach(), torch.arange(recorder.rows)[:, None]
     sizes = torch.tensor([switch.shape[1] for switch in recorder.switches])
@@ -88,10 +88,10 @@ def _aims(recorder: _Recorder, generator: torch.Generator) -> Tensor:
     draws = torch.rand(whole.shape, generator=generator) + whole
     single = draws == draws.amax(1, keepdim=True)
     comparisons = torch.tensor(recorder.is_comparison)[owner]
-    aims = whole.where((rows // len(sizes)) % 2 == 0, single)
+    targets = whole.where((rows // len(sizes)) % 2 == 0, single)
     if comparisons.any():
-        aims[-max(1, len(aims) // 8) :] = comparisons
-    return aims / switches.abs().nanmedian(0).values.nan_to_num(1, 1).clamp_min(1e-100)
+        targets[-max(1, len(targets) // 8) :] = comparisons
+    return targets / switches.abs().nanmedian(0).values.nan_to_num(1, 1).clamp_min(1e-100)
 
 
 def _squares(z: Tensor) -> Tensor:

@@ -29,3 +29,17 @@ class MinimaxRecipe:
     least_jump: float = 1e-3
     # The same for a narrow feature's height, and for a kink's change of slope over a half width.
     least_feature: float = 1e-2
+    # An optimum may lie this many times as far as the best trial step; a window allows for that.
+    window_margin: float = 2.5
+    # The most narrow wells that get candidates of their own in the numerical search.
+    most_wells: int = 16
+    # In a game's structure: the most states that all blocks share.
+    most_hubs: int = 4
+    # The most states of one block, hubs aside. With more, the game counts as dense.
+    largest_block: int = 13
+    # The most states of one agent of a swarm.
+    largest_agent: int = 8
+    # A swarm with more pairs than this gets a block for each agent alone.
+    most_pairs: int = 500
+    # Windows of neighbours grow up to this many states.
+    neighbourhood: int = 6

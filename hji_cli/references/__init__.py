@@ -1,6 +1,5 @@
 """What the built-in games' values are known to be: exact formulas, or tables from the grid."""
 
-from hji_cli.references.lookup import reference_for
-from hji_cli.references.reference import Reference
+from hji_cli.references.lookup import Reference, reference_for
 
 __all__ = ["Reference", "reference_for"]

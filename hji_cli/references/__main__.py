@@ -4,7 +4,7 @@ import sys
 import time
 
 from hji_cli.games.catalog import GameSpec, all_parameters, build_game
-from hji_cli.references.spec import SHIPPED
+from hji_cli.references.table import SHIPPED
 from hji_cli.references.terms import terms_of
 
 EFFORTS = {"obstacle2d": 2.0, "pubsub": 12.0, "air3d": 5.0}

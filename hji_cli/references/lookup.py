@@ -1,18 +1,39 @@
-"""From a game's name and parameters to its reference."""
+"""A trusted value of a built-in game, from its name and parameters."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from hji_cli.errors import InputError
 from hji_cli.games.catalog import BUILT_IN, GameSpec, all_parameters, build_game
 from hji_cli.problem.game import Game
-from hji_cli.references.reference import Reference
-from hji_cli.references.table import Table
-from hji_cli.references.terms import Term, terms_of
+from hji_cli.references.table import ReferenceTable
+from hji_cli.references.terms import Summand, terms_of
 
 EFFORT = 3.0  # for a table made on request: about a minute of one core
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Valid in the game's domain, at `times` or, if those are None, at all times."""
+
+    formula: Callable[[Tensor, Tensor], Tensor]  # on the CPU in float64
+    times: tuple[float, ...] | None
+    accuracy: float  # estimated relative L2 error over the domain at t = 0
+    source: str
+
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        """v at t (n,) and x (n, d): (n,), like x in dtype and device."""
+        times, states = (part.detach().to("cpu", torch.float64) for part in (t, x))
+        if self.times is not None:
+            gaps = (times[:, None] - times.new_tensor(self.times)).abs().amin(1)
+            if (gaps > 1e-6 * self.times[-1]).any():
+                known = ", ".join(f"{time:g}" for time in self.times)
+                raise InputError(f"the reference is known only at t = {known}")
+        return self.formula(times, states).to(x)
 
 
 def reference_for(
@@ -43,17 +64,15 @@ def reference_for(
     return _sum(game, terms)
 
 
-def _sum(game: Game, terms: list[Term]) -> Reference:
-    tables = [Table.load(term.spec.find() or term.spec.cached) for term in terms]
+def _sum(game: Game, terms: list[Summand]) -> Reference:
+    tables = [ReferenceTable.load(term.spec.find() or term.spec.cached) for term in terms]
 
     def formula(t: Tensor, x: Tensor) -> Tensor:
         total = torch.zeros_like(t)
         for term, table in zip(terms, tables, strict=True):
             for states in torch.tensor(term.states).split(max(1, 2**16 // max(len(x), 1))):
-                values = table.field(t.repeat_interleave(len(states)), x[:, states].flatten(0, 1))[
-                    0
-                ]
-                total += term.weight * values.view(len(x), len(states)).sum(1)
+                points = t.repeat_interleave(len(states)), x[:, states].flatten(0, 1)
+                total += term.weight * table.field(*points)[0].view(len(x), len(states)).sum(1)
         return total
 
     x = game.domain.sample(max(4, 2048 // game.domain.dim), torch.Generator().manual_seed(0))

@@ -1,31 +1,43 @@
-"""A grid solution cut down to the domain and a few times, and packed into a small file."""
+"""Grid solutions as small files: how one is made, packed, named and found."""
 
+import hashlib
 import json
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Any
 
 import numpy as np
 import torch
 
+from hji_cli.cache import cache_directory
 from hji_cli.errors import InputError
-from hji_cli.solvers.grid import GridSolution
+from hji_cli.problem.equation import Equation
+from hji_cli.problem.game import Game
+from hji_cli.solvers.grid import GridSolution, solve_grid
 from hji_cli.solvers.grid.field import Field
 from hji_cli.solvers.grid.mesh import Mesh
+from hji_cli.solvers.settings import GridSettings
 
+SHIPPED = Path(__file__).parent / "data"
+VERSION = 1  # raise it when a built-in game's model, the solver's answers or the packing change
+TOLERANCE = 1e-5
 SPARE_NODES = 4  # beyond the domain, to keep the spline's ends out of it
 
 
 @dataclass
-class Table:
+class ReferenceTable:
+    """A grid solution cut down to the domain and a few times."""
+
     field: Field
     error: float  # estimated root mean square over the domain at t = 0
 
     @classmethod
-    def of(cls, solution: GridSolution) -> "Table":
+    def of(cls, solution: GridSolution) -> "ReferenceTable":
         equation, field = solution.equation, solution.field
         x = equation.domain.sample(4096, torch.Generator(equation.device).manual_seed(0))
         size = solution.value(torch.zeros_like(x[:, 0]), x).square().mean().sqrt()
@@ -48,7 +60,8 @@ class Table:
         # Small numbers of either sign, byte by byte: the high bytes then compress to nothing.
         unsigned = ((counts << 1) ^ (counts >> 31)).astype("<u4")
         planes = np.moveaxis(unsigned[..., None].view(np.uint8), -1, 0).copy()
-        header = json.dumps(state | {"quantum": quantum, "error": self.error}, default=_listed)
+        state |= {"quantum": quantum, "error": self.error}
+        header = json.dumps(state, default=torch.Tensor.tolist)
         path.parent.mkdir(parents=True, exist_ok=True)
         with NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as file:
             np.savez_compressed(file, header=header, planes=planes)
@@ -56,7 +69,7 @@ class Table:
         os.replace(file.name, path)
 
     @classmethod
-    def load(cls, path: Path) -> "Table":
+    def load(cls, path: Path) -> "ReferenceTable":
         try:
             with path.open("rb") as file, np.load(file) as archive:
                 state, planes = json.loads(str(archive["header"])), archive["planes"]
@@ -70,5 +83,37 @@ class Table:
         return cls(Field.from_state(state, torch.device("cpu"), torch.float64), state["error"])
 
 
-def _listed(tensor: torch.Tensor) -> list:
-    return tensor.tolist()
+@dataclass
+class TableSpec:
+    """The value of `kind(**parameters)`, with every one of its parameters named."""
+
+    kind: type[Game]
+    parameters: dict[str, Any]
+
+    @property
+    def filename(self) -> str:
+        # 1 and 1.0 are one number, and so are two that differ only by rounding.
+        def canonical(text: str) -> float:
+            return float(f"{float(text):.12g}") + 0.0
+
+        plain = json.loads(json.dumps(self.parameters), parse_int=canonical, parse_float=canonical)
+        key = json.dumps([VERSION, plain], sort_keys=True)
+        return f"{self.kind.__name__.lower()}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.npz"
+
+    @property
+    def cached(self) -> Path:
+        return cache_directory() / "references" / self.filename
+
+    def find(self) -> Path | None:
+        """The shipped table, or else the cached one."""
+        return next(
+            (path for path in (SHIPPED / self.filename, self.cached) if path.exists()), None
+        )
+
+    def compute(
+        self, effort: float, progress: Callable[[float], None] | None = None
+    ) -> ReferenceTable:
+        """The table at the quarters of T."""
+        settings = GridSettings(tolerance=TOLERANCE, effort=effort, snapshots=4)
+        equation = Equation(self.kind(**self.parameters))
+        return ReferenceTable.of(solve_grid(equation, settings, progress))

@@ -9,11 +9,11 @@ from torch import Tensor
 from hji_cli.games.pubsub import PubSub
 from hji_cli.problem.game import Game
 from hji_cli.problem.sets import Box
-from hji_cli.references.spec import TableSpec
+from hji_cli.references.table import TableSpec
 
 
 @dataclass
-class Term:
+class Summand:
     """weight · Σ table(t, x[states]) over the rows of `states`."""
 
     spec: TableSpec
@@ -42,24 +42,24 @@ class Publisher(Game):
         return torch.zeros_like(p), p[:, :0]
 
 
-def terms_of(game: Game, parameters: dict[str, Any]) -> list[Term]:
+def terms_of(game: Game, parameters: dict[str, Any]) -> list[Summand]:
     """One term, but for pubsub: there one for each distinct pair, and one for the publisher.
 
     H is linear in ∂v/∂x₀ and no player moves x₀, so the publisher's part of g adds to the value
     on its own. One table for a pair therefore serves every publisher_weight and r.
     """
     if not isinstance(game, PubSub):
-        return [Term(TableSpec(type(game), parameters), [list(range(game.domain.dim))])]
-    terms: dict[str, Term] = {}
+        return [Summand(TableSpec(type(game), parameters), [list(range(game.domain.dim))])]
+    terms: dict[str, Summand] = {}
     for block, theta in zip(game.blocks, game.theta.tolist(), strict=True):
         states = list(block.states)
         noise = _square_noise(game.sigma, states)
         pair = {"N": 1, "theta": theta, "sigma": noise, "publisher_weight": 0.0, "r": 0.0}
         spec = TableSpec(PubSub, parameters | pair)
-        terms.setdefault(spec.filename, Term(spec, [])).states.append(states)
+        terms.setdefault(spec.filename, Summand(spec, [])).states.append(states)
     alone = {name: parameters[name] for name in ("a", "alpha", "r", "T")}
     publisher = TableSpec(Publisher, alone | {"sigma": _square_noise(game.sigma, [0])[0][0]})
-    return [*terms.values(), Term(publisher, [[0]], game.publisher_weight * game.N)]
+    return [*terms.values(), Summand(publisher, [[0]], game.publisher_weight * game.N)]
 
 
 def _square_noise(sigma: Tensor, states: list[int]) -> list[list[float]]:

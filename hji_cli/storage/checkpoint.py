@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from hji_cli.errors import InputError
-from hji_cli.games.catalog import GameSpec, build_game, fingerprint
+from hji_cli.games.catalog import GameSpec, build_game
 from hji_cli.games.signature import model_differences, model_signature
-from hji_cli.games.source import split_file
+from hji_cli.games.source import fingerprint, split_file
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.game import Game
 from hji_cli.solvers.methods import solution_type

@@ -43,7 +43,7 @@ class Affine:
             slope = _slope(hamiltonian, t, x, p)
         else:
             slope = torch.addmm(self.offset, p, self.gains)
-        parts = hamiltonian.split(hamiltonian.everyone, slope).items()
+        parts = hamiltonian.split(hamiltonian.all_factors, slope).items()
         signed = (part if hamiltonian.sign(i) > 0 else -part for i, part in parts)
         return hamiltonian.actions(
             [s.minimise(z) for s, z in zip(hamiltonian.factors, signed, strict=True)]
@@ -52,7 +52,7 @@ class Affine:
 
 def find_affine(hamiltonian: ControlHamiltonian) -> Affine | None:
     """The closed form, if every operation that the model applies to the actions is affine."""
-    model, size = hamiltonian.model, hamiltonian.size(hamiltonian.everyone)
+    model, size = hamiltonian.model, hamiltonian.size(hamiltonian.all_factors)
     if not size:
         return Affine(None, None)
     if model.controls_noise or any(isinstance(s, Reals) for s in hamiltonian.factors):

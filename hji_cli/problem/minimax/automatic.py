@@ -11,7 +11,12 @@ from torch import Tensor
 
 from hji_cli.errors import InputError
 from hji_cli.problem.minimax.affine import find_affine
-from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Position, is_traced, row_sums
+from hji_cli.problem.minimax.hamiltonian import (
+    ActionPoints,
+    ControlHamiltonian,
+    is_traced,
+    row_sums,
+)
 from hji_cli.problem.minimax.plan import MinimaxPlan, find_plan, separated
 from hji_cli.problem.minimax.probes import Prober
 from hji_cli.problem.minimax.window import Window, find_windows
@@ -64,7 +69,7 @@ class Minimax:
         factors, self._affine = placed((self.exact.factors, affine), model.device, model.dtype)
         self.hamiltonian = ControlHamiltonian(model, recipe, factors)
         self._windows = {i: s for i, s in enumerate(factors) if isinstance(s, Window)}
-        self._limits = placed(self._limits_on_risk(), model.device, model.dtype)
+        self._size_limits = placed(self._find_size_limits(), model.device, model.dtype)
 
     @property
     def is_numerical(self) -> bool:
@@ -90,33 +95,35 @@ class Minimax:
         if self._affine is not None:
             a, b = self.actions(t, x, p)
             return a, b, *self.hamiltonian.terms(t, x, a, b)
-        position, traced = self.hamiltonian.at(t, x, p), is_traced(x)
+        points, traced = self.hamiltonian.at(t, x, p), is_traced(x)
         if not traced:
             rows = self._rows_at_once
             if not len(t):
-                return position.terms()
+                return points.terms()
             if len(t) > rows:
                 parts = map(self.solve, t.split(rows), x.split(rows), p.split(rows))
                 a, b, f, c = map(torch.cat, zip(*parts, strict=True))
                 return a, b, f, c
-        optimum = self.plan.solve(position)
-        chosen = position.moved(optimum.moves)
+        optimum = self.plan.solve(points)
+        chosen = points.moved(optimum.moves)
         terms, checks = chosen.terms(), _checks.get()
         if traced and checks is None:
             return terms
-        # The plan foretold L. Where L disagrees, the probes missed something about these points.
+        # The plan predicted L. Where L disagrees, the probes missed something about these points.
         flow, c = p * terms[2], terms[3]
         rounding = 64 * torch.finfo(p.dtype).eps * (row_sums(flow.abs()) + c.abs())
         error = (row_sums(flow) + c - optimum.value).abs()
-        foretold = error <= rounding.add(optimum.scale, alpha=1e-4)
-        right = foretold if optimum.sound is None else foretold & optimum.sound
-        for i, limit in self._limits.items():
+        predicted = error <= rounding.add(optimum.scale, alpha=1e-4)
+        right = predicted if optimum.solvable is None else predicted & optimum.solvable
+        for i, limit in self._size_limits.items():
             right = right & _within(chosen.z[i], limit)
         for i, window in self._windows.items():
-            right = right & ~window.confines(chosen.z[i])
+            right = right & ~window.is_on_edge(chosen.z[i])
         if traced and checks is not None:
             checks.append(right)
-        return terms if traced or right.all() else self._mended(chosen, foretold, optimum.sound)
+        if traced or right.all():
+            return terms
+        return self._corrected(chosen, predicted, optimum.solvable)
 
     def way(self) -> str:
         """Which way was taken, for each player."""
@@ -154,7 +161,7 @@ class Minimax:
     @cached_property
     def _rows_at_once(self) -> int:
         """Few enough to bound the memory of candidates and of Hessians."""
-        size = self.exact.size(self.exact.everyone)
+        size = self.exact.size(self.exact.all_factors)
         numbers = self.exact.p_size + size
         numbers += sum(search.width() for search in self.plan.searches) // 8  # it chunks as well
         if any(q.shape == "full" and q.curvature is None for q in self.plan.quadratics):
@@ -173,43 +180,41 @@ class Minimax:
     @torch.no_grad()
     def _planned(self, hamiltonian: ControlHamiltonian, tune: bool = True) -> MinimaxPlan:
         prober = Prober(hamiltonian)
-        return find_plan(prober, prober.finite_points(), hamiltonian.everyone, tune)
+        return find_plan(prober, prober.finite_points(), hamiltonian.all_factors, tune)
 
-    def _mended(self, chosen: Position, foretold: Tensor, sound: Tensor | None) -> Terms:
+    def _corrected(self, chosen: ActionPoints, predicted: Tensor, solvable: Tensor | None) -> Terms:
         """Solve afresh the rows that failed. Nothing is remembered, so runs stay repeatable."""
-        sound = torch.ones_like(foretold) if sound is None else sound
-        wrong = ~(foretold & sound)
-        if self._limits:
-            chosen, tamed = self._tamed(chosen, sound)
-            wrong &= ~tamed
+        solvable = torch.ones_like(predicted) if solvable is None else solvable
+        wrong = ~(predicted & solvable)
+        if self._size_limits:
+            chosen, regularised = self._regularised(chosen, solvable)
+            wrong &= ~regularised
         if wrong.any():
             chosen = self._replanned(chosen, wrong.nonzero()[:, 0])
         a, b = self.hamiltonian.actions(chosen.z)
-        confined = torch.zeros_like(wrong)
+        on_edge = torch.zeros_like(wrong)
         for i, window in self._windows.items():
-            confined |= window.confines(chosen.z[i]) & chosen.p.isfinite().all(1)
-        if confined.any():
-            rows = confined.nonzero()[:, 0]
+            on_edge |= window.is_on_edge(chosen.z[i]) & chosen.p.isfinite().all(1)
+        if on_edge.any():
+            rows = on_edge.nonzero()[:, 0]
             wider = self._wider.actions(*_on_cpu(chosen[rows]))
-            a, b = (
-                old.index_copy(0, rows, new.to(old)) for old, new in zip((a, b), wider, strict=True)
-            )
+            a, b = a.index_copy(0, rows, wider[0].to(a)), b.index_copy(0, rows, wider[1].to(b))
         return a, b, *self.hamiltonian.terms(chosen.t, chosen.x, a, b)
 
-    def _replanned(self, position: Position, rows: Tensor) -> Position:
+    def _replanned(self, points: ActionPoints, rows: Tensor) -> ActionPoints:
         """With a plan made for these rows alone."""
-        exact = self.exact.at(*_on_cpu(position[rows]))
+        exact = self.exact.at(*_on_cpu(points[rows]))
         finite = exact.value().isfinite()
         rows, exact = rows[finite.to(rows.device)], exact[finite]
         if not len(rows):
-            return position
+            return points
         probes = exact[torch.arange(max(2 * len(rows), 128)) % len(rows)]
-        plan = find_plan(Prober(self.exact), probes, self.exact.everyone, tune=False)
+        plan = find_plan(Prober(self.exact), probes, self.exact.all_factors, tune=False)
         pieces = [plan.solve(exact[i : i + 1024]).moves for i in range(0, len(rows), 1024)]
-        moves = {i: torch.cat([piece[i] for piece in pieces]) for i in self.exact.everyone}
-        return position.moved_at(rows, moves)
+        moves = {i: torch.cat([piece[i] for piece in pieces]) for i in self.exact.all_factors}
+        return points.moved_at(rows, moves)
 
-    def _limits_on_risk(self) -> dict[int, Tensor]:
+    def _find_size_limits(self) -> dict[int, Tensor]:
         """The sizes (m,) beyond which each unbounded factor that sets the noise is in doubt.
 
         Under D²v of the wrong sign it has no optimum, and under next to none a huge one.
@@ -220,41 +225,40 @@ class Minimax:
         usual = {i: moves[i].abs().nanquantile(0.95, dim=0) for i in free}
         return {i: (3 * size).clamp_min(exact.recipe.boldest) for i, size in usual.items()}
 
-    def _tamed(self, chosen: Position, sound: Tensor) -> tuple[Position, Tensor]:
-        """With risk-averse actions where the optimum is missing or far bolder; and those rows."""
-        bold = [~_within(chosen.z[i], limit) for i, limit in self._limits.items()]
-        rows = torch.stack([~sound, *bold]).any(0).nonzero()[:, 0]
+    def _regularised(self, chosen: ActionPoints, solvable: Tensor) -> tuple[ActionPoints, Tensor]:
+        """With risk-averse actions where the optimum is missing or too large; and those rows."""
+        too_large = [~_within(chosen.z[i], limit) for i, limit in self._size_limits.items()]
+        rows = torch.stack([~solvable, *too_large]).any(0).nonzero()[:, 0]
         if not len(rows):
-            return chosen, ~sound
-        moves, keeps = self.plan.solve(self._risk_averse(chosen[rows])).moves, sound[rows]
-        for i, limit in self._limits.items():
+            return chosen, ~solvable
+        moves, keeps = self.plan.solve(self._risk_averse(chosen[rows])).moves, solvable[rows]
+        for i, limit in self._size_limits.items():
             most = self.exact.recipe.boldest * limit
             moves[i] = moves[i].nan_to_num(0).clamp(-most, most)
             keeps = keeps & _within(chosen.z[i][rows], limit.maximum(3 * moves[i].abs()))
         rows, moves = rows[~keeps], {i: z[~keeps] for i, z in moves.items()}
-        return chosen.moved_at(rows, moves), torch.zeros_like(sound).index_fill(0, rows, True)
+        return chosen.moved_at(rows, moves), torch.zeros_like(solvable).index_fill(0, rows, True)
 
-    def _risk_averse(self, position: Position) -> Position:
+    def _risk_averse(self, points: ActionPoints) -> ActionPoints:
         """The points with a D²v under which more noise costs the player who sets it.
 
         Curvature of the wrong sign, or next to none, is mirrored and raised to a logarithm's.
         """
         model, sign = self.hamiltonian.model, self.exact.noise_sign
-        length = model.domain.half_width + position.x.abs()
-        gradient, hessian = position.p.nan_to_num(0, 0, 0).split([model.d, model.d**2], 1)
+        length = model.domain.half_width + points.x.abs()
+        gradient, hessian = points.p.nan_to_num(0, 0, 0).split([model.d, model.d**2], 1)
         units = length[:, :, None] * length[:, None]
-        bends, axes = torch.linalg.eigh(sign * hessian.view(units.shape) * units)
+        curvatures, axes = torch.linalg.eigh(sign * hessian.view(units.shape) * units)
         usual = (gradient * length).norm(dim=1, keepdim=True) + 1e-12
-        bends = bends.where(bends > usual / self.exact.recipe.boldest, bends.abs().maximum(usual))
-        hessian = sign * (axes * bends[:, None]) @ axes.mT / units
-        return self.hamiltonian.at(
-            position.t, position.x, torch.cat([gradient, hessian.flatten(1)], 1)
-        )
+        is_averse = curvatures > usual / self.exact.recipe.boldest
+        curvatures = curvatures.where(is_averse, curvatures.abs().maximum(usual))
+        hessian = sign * (axes * curvatures[:, None]) @ axes.mT / units
+        return self.hamiltonian.at(points.t, points.x, torch.cat([gradient, hessian.flatten(1)], 1))
 
 
 def _within(z: Tensor, limit: Tensor) -> Tensor:
     return (z.abs() <= limit).all(1)
 
 
-def _on_cpu(position: Position) -> list[Tensor]:
-    return [part.to("cpu", torch.float64) for part in (position.t, position.x, position.p)]
+def _on_cpu(points: ActionPoints) -> list[Tensor]:
+    return [part.to("cpu", torch.float64) for part in (points.t, points.x, points.p)]

@@ -7,19 +7,18 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.problem.minimax.hamiltonian import Group, Position, joined
+from hji_cli.problem.minimax.hamiltonian import ActionPoints, Group, joined
 from hji_cli.problem.minimax.probes import ROUNDING, Prober
-from hji_cli.problem.minimax.search import Answer, Candidates, Search
+from hji_cli.problem.minimax.search import Candidates, Follower, Search
 from hji_cli.problem.sets import Finite, Reals
 
 MOST_COMBINATIONS = 4096  # of finite actions
 MOST_AXES = 64  # of continuous ones
 _TOP = 4  # the level, of breadth and of depth, that the lower ones are compared with
-_MOST_WELLS = 16  # narrow ones, which get candidates of their own
 
 
 def find_search(
-    prober: Prober, probes: Position, group: Group, answer: Answer | None, tune: bool
+    prober: Prober, probes: ActionPoints, group: Group, answer: Follower | None, tune: bool
 ) -> Search:
     """A search over one player's group; unless `tune`, at a fixed and ample effort."""
     layout = _Layout(prober, group)
@@ -37,19 +36,20 @@ def find_search(
     best = search(*thorough).solve(probes)
     _refuse_unbounded(probes, group, best.moves, best.value)
 
-    # Far candidates would flatter any result, so measure by what is gained as well.
-    usual = torch.stack([probes.value(), hamiltonian.resting(probes).value()])
+    # Far candidates inflate L's range, so measure by the gain over the usual actions as well.
+    usual = torch.stack([probes.value(), hamiltonian.with_least_actions(probes).value()])
     gain = (usual - best.value).abs().nan_to_num(torch.inf).amin(0)
     scale = best.scale.minimum(
         2 * (gain + gain[gain > ROUNDING * best.value.abs()].nanmedian().nan_to_num(torch.inf))
     )
 
-    trial = prober.switching(probes, group)
+    trial = prober.at_switching_points(probes, group)
     wells = trial.of(group)
     depth_of_wells = trial.value() if answer is None else answer.solve(trial).value
     missed = sign * (best.value - depth_of_wells) > 10 * tolerance * scale
     if missed.any():
-        layout.wells = wells[missed].round(decimals=6).unique(dim=0)[:_MOST_WELLS]
+        distinct = wells[missed].round(decimals=6).unique(dim=0)
+        layout.wells = distinct[: hamiltonian.recipe.most_wells]
         best = search(*thorough).solve(probes)
         if (sign * (best.value - depth_of_wells) > 10 * tolerance * scale).any():
             return replace(search(*thorough), misses_wells=True)
@@ -68,7 +68,7 @@ def find_search(
 
 
 class _Layout:
-    """Members of a group's set, each as far as can be from those before it."""
+    """Candidates in a group's set, by farthest-point sampling."""
 
     def __init__(self, prober: Prober, group: Group):
         self.prober, self.group = prober, group
@@ -87,10 +87,8 @@ class _Layout:
         self.spread, self.gaps = self._spread_out() if self.axes else (torch.zeros(1, 0), [0.0])
 
     def candidates(self, breadth: int) -> Candidates:
-        hamiltonian, count = (
-            self.prober.hamiltonian,
-            min(self.base * 2**breadth + 1, len(self.spread)),
-        )
+        hamiltonian = self.prober.hamiltonian
+        count = min(self.base * 2**breadth + 1, len(self.spread))
         spread = self.spread[:count].double()
         ranges = [torch.arange(len(points)) for points in (spread, *self.finite.values())]
         if torch.tensor([float(len(r)) for r in ranges[1:]]).prod() > MOST_COMBINATIONS:
@@ -141,7 +139,7 @@ class _Layout:
         return pool[chosen[:-1]], gaps
 
     def _frames(self) -> Tensor:
-        """The axes by turns with rotated ones, which can follow a crease that runs aslant."""
+        """The axes by turns with rotated ones, which can follow a crease along no axis."""
         hamiltonian, axes = self.prober.hamiltonian, self.axes
         identity = torch.eye(hamiltonian.size(self.group), dtype=torch.float64)
         columns = hamiltonian.split(self.group, identity)
@@ -152,7 +150,7 @@ class _Layout:
 
 
 def _refuse_unbounded(
-    probes: Position, group: Group, moves: dict[int, Tensor], value: Tensor
+    probes: ActionPoints, group: Group, moves: dict[int, Tensor], value: Tensor
 ) -> None:
     """In ℝᵐ the search doubles its step for as long as that pays: far out, it never stopped."""
     hamiltonian = probes.hamiltonian
@@ -163,9 +161,8 @@ def _refuse_unbounded(
         if isinstance(hamiltonian.factors[i], Reals):
             far = inside & (moves[i].abs().amax(1) > 1e3) & ~(value.abs() < 1e2 * usual)
             for row in far.nonzero().flatten().tolist():
-                player, action = (
-                    ("control", "a") if hamiltonian.is_control(i) else ("disturbance", "b")
-                )
+                player = "control" if hamiltonian.is_control(i) else "disturbance"
+                action = "a" if hamiltonian.is_control(i) else "b"
                 trend = "rise" if hamiltonian.sign(i) > 0 else "fall"
                 where = hamiltonian.model.describe(probes.t[row], probes.x[row])
                 raise InputError(

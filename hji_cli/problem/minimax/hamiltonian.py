@@ -39,7 +39,7 @@ class ControlHamiltonian:
         self.factors = list(
             map(copy.copy, factors or game.control.factors + game.disturbance.factors)
         )
-        self.everyone = tuple(range(len(self.factors)))
+        self.all_factors = tuple(range(len(self.factors)))
         self.controls = sum(end <= model.m for end in accumulate(s.dim for s in self.factors))
         self.control_first = game.order == "control_first"
         self.sign_of_control = 1 if model.control_minimises else -1
@@ -55,7 +55,7 @@ class ControlHamiltonian:
         x = self.model.domain.sample(n, generator)
         t = torch.linspace(0, self.model.T, n).to(x)
         z = [factor.sample_unit(n, generator) for factor in self.factors]
-        moved = ([*z[:i], z[i].flip(0), *z[i + 1 :]] for i in self.everyone)
+        moved = ([*z[:i], z[i].flip(0), *z[i + 1 :]] for i in self.all_factors)
         first, *others = (self.model.sigma(t, x, *self.actions(each)) for each in (z, *moved))
         return [i for i, sigma in enumerate(others) if not torch.equal(sigma, first)]
 
@@ -104,22 +104,22 @@ class ControlHamiltonian:
             f = torch.cat([f, (sigma @ sigma.mT).flatten(1) / 2], 1)
         return f, self.model.running_cost(t, x, a, b)
 
-    def resting(self, position: "Position") -> "Position":
+    def with_least_actions(self, points: "ActionPoints") -> "ActionPoints":
         """The same points, with every action in a box, a ball or ℝᵐ as near to zero as can be."""
         moves = {
-            i: s.project(s.unit(torch.zeros_like(position.z[i])))
+            i: s.project(s.unit(torch.zeros_like(points.z[i])))
             for i, s in enumerate(self.factors)
             if isinstance(s, Box | Ball | Reals)
         }
-        return position.moved(moves)
+        return points.moved(moves)
 
-    def at(self, t: Tensor, x: Tensor, p: Tensor) -> "Position":
+    def at(self, t: Tensor, x: Tensor, p: Tensor) -> "ActionPoints":
         """These points, with every action at its reference."""
-        return Position(self, t, x, p, [z.expand(x.shape[0], -1) for z in self.references])
+        return ActionPoints(self, t, x, p, [z.expand(x.shape[0], -1) for z in self.references])
 
 
 @dataclass
-class Position:
+class ActionPoints:
     """Points t (n,), x and p (n, d), with an action z (n, unit_dim) for each factor."""
 
     hamiltonian: ControlHamiltonian
@@ -131,26 +131,26 @@ class Position:
     def __len__(self) -> int:
         return len(self.t)
 
-    def __getitem__(self, rows: slice | Tensor) -> "Position":
+    def __getitem__(self, rows: slice | Tensor) -> "ActionPoints":
         z = [part[rows] for part in self.z]
-        return Position(self.hamiltonian, self.t[rows], self.x[rows], self.p[rows], z)
+        return ActionPoints(self.hamiltonian, self.t[rows], self.x[rows], self.p[rows], z)
 
-    def moved(self, moves: Moves) -> "Position":
+    def moved(self, moves: Moves) -> "ActionPoints":
         z = [moves.get(i, part) for i, part in enumerate(self.z)]
-        return Position(self.hamiltonian, self.t, self.x, self.p, z)
+        return ActionPoints(self.hamiltonian, self.t, self.x, self.p, z)
 
-    def moved_at(self, rows: Tensor, moves: Moves) -> "Position":
+    def moved_at(self, rows: Tensor, moves: Moves) -> "ActionPoints":
         """With other actions in these rows alone."""
         return self.moved(
             {i: self.z[i].index_copy(0, rows, z.to(self.x)) for i, z in moves.items()}
         )
 
-    def trying(self, group: Group, trials: Tensor) -> "Position":
+    def with_trials(self, group: Group, trials: Tensor) -> "ActionPoints":
         """K copies of the rows, one after another, with the group's actions from (K, n, size)."""
         count, moves = trials.shape[0], self.hamiltonian.split(group, trials.flatten(0, 1))
         z = [moves[i] if i in moves else part.repeat(count, 1) for i, part in enumerate(self.z)]
         t, x, p = self.t.repeat(count), self.x.repeat(count, 1), self.p.repeat(count, 1)
-        return Position(self.hamiltonian, t, x, p, z)
+        return ActionPoints(self.hamiltonian, t, x, p, z)
 
     def of(self, group: Group) -> Tensor:
         return joined([self.z[i] for i in group])
@@ -174,7 +174,7 @@ class Position:
                 for i, part in self.hamiltonian.split(group, leaf).items():
                     z[i] = part
             t, x, p = map(ordinary, (self.t, self.x, self.p))
-            value = Position(self.hamiltonian, t, x, p, z).value()
+            value = ActionPoints(self.hamiltonian, t, x, p, z).value()
             if not value.requires_grad:
                 return value, list(map(torch.zeros_like, leaves))
             slopes = torch.autograd.grad(value.sum(), leaves, materialize_grads=True)
@@ -188,7 +188,7 @@ class Optimum:
     moves: Moves
     value: Tensor  # (n,): L, or its change
     scale: Tensor  # (n,): how much these actions can move L
-    sound: Tensor | None = None  # (n,): False where a closed form's conditions fail
+    solvable: Tensor | None = None  # (n,): False where a closed form's conditions fail
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:

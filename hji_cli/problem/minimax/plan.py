@@ -1,4 +1,4 @@
-"""Split L into terms that share no action, and pick the quickest sound way for each."""
+"""Split L into terms that share no action, and pick the quickest way that is right for each."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -6,7 +6,7 @@ from itertools import combinations
 import torch
 
 from hji_cli.problem.minimax.effort import find_search
-from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Group, Optimum, Position
+from hji_cli.problem.minimax.hamiltonian import ActionPoints, ControlHamiltonian, Group, Optimum
 from hji_cli.problem.minimax.probes import ROUNDING, TOLERANCE, Prober
 from hji_cli.problem.minimax.quadratic import Quadratic, find_quadratic
 from hji_cli.problem.minimax.search import Search
@@ -27,25 +27,25 @@ class MinimaxPlan:
     def is_numerical(self) -> bool:
         return bool(self.searches)
 
-    def solve(self, position: Position) -> Optimum:
+    def solve(self, points: ActionPoints) -> Optimum:
         """The optimal actions, and the L that they give if the plan is right."""
         if len(self.groups) == 1 and self.searches:
-            return self.searches[0].solve(position)
+            return self.searches[0].solve(points)
         if self.quadratics:
-            start, slopes = position.value_and_slopes(self.groups[: len(self.quadratics)])
+            start, slopes = points.value_and_slopes(self.groups[: len(self.quadratics)])
         else:
-            start, slopes = position.value(), []
-        optima = [q.solve(position, s) for q, s in zip(self.quadratics, slopes, strict=True)]
+            start, slopes = points.value(), []
+        optima = [q.solve(points, s) for q, s in zip(self.quadratics, slopes, strict=True)]
         for search in self.searches:
-            optima.append(search.solve(position))
+            optima.append(search.solve(points))
             optima[-1].value = optima[-1].value - start
         total = optima[0]
         total.value = total.value + start
-        for optimum in optima[1:]:
-            total.moves |= optimum.moves
-            total.value, total.scale = total.value + optimum.value, total.scale + optimum.scale
-            if optimum.sound is not None:
-                total.sound = optimum.sound if total.sound is None else total.sound & optimum.sound
+        for part in optima[1:]:
+            total.moves |= part.moves
+            total.value, total.scale = total.value + part.value, total.scale + part.scale
+            if (solvable := part.solvable) is not None:
+                total.solvable = solvable if total.solvable is None else total.solvable & solvable
         return total
 
     def ways(self) -> list[str]:
@@ -55,7 +55,9 @@ class MinimaxPlan:
         return " and ".join(dict.fromkeys(self.ways()))
 
 
-def find_plan(prober: Prober, probes: Position, factors: Group, tune: bool = True) -> MinimaxPlan:
+def find_plan(
+    prober: Prober, probes: ActionPoints, factors: Group, tune: bool = True
+) -> MinimaxPlan:
     """A plan for these factors that holds at every probe, with the other factors as they are."""
     hamiltonian, quadratics, searches, searched = prober.hamiltonian, [], [], []
     for group in _groups(prober, probes, factors):
@@ -64,7 +66,9 @@ def find_plan(prober: Prober, probes: Position, factors: Group, tune: bool = Tru
             continue
         first = tuple(i for i in group if hamiltonian.leads(i)) or group
         second = tuple(i for i in group if i not in first)
-        answer = find_plan(prober, prober.shuffled(probes, first), second, tune) if second else None
+        answer = None
+        if second:
+            answer = find_plan(prober, prober.with_random_actions(probes, first), second, tune)
         searches.append(find_search(prober, probes, first, answer, tune))
         searched.append(group)
     return MinimaxPlan(quadratics, searches, [q.group for q in quadratics] + searched)
@@ -87,11 +91,12 @@ def separated(hamiltonian: ControlHamiltonian) -> list[ActionSet]:
     return factors
 
 
-def _groups(prober: Prober, probes: Position, factors: Group) -> list[Group]:
+def _groups(prober: Prober, probes: ActionPoints, factors: Group) -> list[Group]:
     """Factors belong together if the effect of one on L depends on the other."""
     if len(factors) < 2:
         return [factors] if factors else []
-    one, other = prober.shuffled(probes, factors), prober.testing(probes, factors)
+    one = prober.with_random_actions(probes, factors)
+    other = prober.with_test_actions(probes, factors)
     base = one.value()
 
     def change(group: Group) -> torch.Tensor:

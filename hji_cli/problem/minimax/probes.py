@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import InputError
-from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Group, Position
+from hji_cli.problem.minimax.hamiltonian import ActionPoints, ControlHamiltonian, Group
 from hji_cli.problem.sets import ActionSet, Finite, Reals
 from hji_cli.problem.switches import switching_points
 
@@ -19,10 +19,10 @@ class Prober:
 
     def __init__(self, hamiltonian: ControlHamiltonian):
         self.hamiltonian, self.generator = hamiltonian, torch.Generator().manual_seed(0)
-        self.width = hamiltonian.p_size + hamiltonian.size(hamiltonian.everyone)
+        self.width = hamiltonian.p_size + hamiltonian.size(hamiltonian.all_factors)
         self.count = min(max(300_000 // self.width, 32), hamiltonian.recipe.probes)
 
-    def points(self, reach: float = 1.0) -> Position:
+    def points(self, reach: float = 1.0) -> ActionPoints:
         """States in the domain, every other one up to `reach` times as far out, with gradients."""
         model, n = self.hamiltonian.model, self.count
         t = model.T * (1.1 * self._uniform(n) - 0.05).clamp(0, 1)
@@ -32,7 +32,7 @@ class Prober:
         time = min(model.T, 1 / model.discount) if model.discount else model.T
         return self.hamiltonian.at(t, x, self.gradients(x, sizes * self.spread(time)))
 
-    def finite_points(self) -> Position:
+    def finite_points(self) -> ActionPoints:
         """Those of `points`, out to where paths may go, at which the model has a value."""
         probes = self.points(self.hamiltonian.recipe.reach)
         finite = probes.value().isfinite()
@@ -65,7 +65,7 @@ class Prober:
         """Of what is paid at the end, and of the running cost."""
         model, n = self.hamiltonian.model, min(self.count, 256)
         t, x = model.T * self._uniform(n), model.domain.sample(n, self.generator)
-        cost = self.hamiltonian.resting(self.hamiltonian.at(t, x, x)).terms()[3]
+        cost = self.hamiltonian.with_least_actions(self.hamiltonian.at(t, x, x)).terms()[3]
         at_end, running = _spread(model.terminal(x)), _spread(cost)
         if model.objective.has_exit:  # a constant cost counts too, as the time to the exit varies
             paid = model.objective.exit_cost(t, x)
@@ -81,25 +81,24 @@ class Prober:
         extreme = factor.minimise(self._normal(*z.shape))
         return torch.where(self._uniform(n, 1) < 0.3, extreme, z)
 
-    def shuffled(self, position: Position, group: Group) -> Position:
-        """The position with random actions for the group."""
+    def with_random_actions(self, points: ActionPoints, group: Group) -> ActionPoints:
         factors = self.hamiltonian.factors
-        return position.moved({i: self.actions(factors[i], len(position)) for i in group})
+        return points.moved({i: self.actions(factors[i], len(points)) for i in group})
 
-    def testing(self, position: Position, group: Group) -> Position:
-        """Likewise, with the first rows at `switching` points, which chance would miss."""
-        few = torch.arange(min(48, len(position) // 2))
-        wells = self.switching(position[few], group)
-        return self.shuffled(position, group).moved_at(few, {i: wells.z[i] for i in group})
+    def with_test_actions(self, points: ActionPoints, group: Group) -> ActionPoints:
+        """Likewise, with the first rows at switching points, which chance would miss."""
+        few = torch.arange(min(48, len(points) // 2))
+        wells = self.at_switching_points(points[few], group)
+        return self.with_random_actions(points, group).moved_at(few, {i: wells.z[i] for i in group})
 
-    def switching(self, position: Position, group: Group) -> Position:
+    def at_switching_points(self, points: ActionPoints, group: Group) -> ActionPoints:
         """With actions at switching points of L: the middles and edges of narrow wells."""
-        hamiltonian, start = self.hamiltonian, self.shuffled(position, group)
+        hamiltonian, start = self.hamiltonian, self.with_random_actions(points, group)
         smooth = tuple(i for i in group if not isinstance(hamiltonian.factors[i], Finite))
         if not smooth:
             return start
 
-        def moved(z: Tensor) -> Position:
+        def moved(z: Tensor) -> ActionPoints:
             return start.moved(hamiltonian.split(smooth, z))
 
         found = switching_points(lambda z: moved(z).value(), start.of(smooth), self.generator)
@@ -107,10 +106,8 @@ class Prober:
 
     def natural_size(self, i: int) -> Tensor:
         """For each axis of the unbounded factor i, the size of the actions worth taking."""
-        points, factor = (
-            self.points()[: min(16, 1 + 10_000 // self.width)],
-            self.hamiltonian.factors[i],
-        )
+        factor = self.hamiltonian.factors[i]
+        points = self.points()[: min(16, 1 + 10_000 // self.width)]
         free = [j for j, other in enumerate(self.hamiltonian.factors) if isinstance(other, Reals)]
         points = points.moved({j: 0 * points.z[j] for j in free})
         lengths = torch.logspace(-12, 12, 49, dtype=torch.float64)
@@ -118,7 +115,7 @@ class Prober:
         for axis in range(min(factor.dim, max(8, 2000 // self.width))):
             trials = lengths.new_zeros(2, len(lengths), len(points), factor.dim)
             trials[0, ..., axis], trials[1, ..., axis] = lengths[:, None], -lengths[:, None]
-            values = points.trying((i,), trials.flatten(0, 1)).value().view(trials.shape[:3])
+            values = points.with_trials((i,), trials.flatten(0, 1)).value().view(trials.shape[:3])
             gains = (self.hamiltonian.sign(i) * (at_rest - values)).nan_to_num(0, 0, 0).amax(0)
             best = gains.amax(0)
             first = (gains >= best / 2).int().argmax(0)  # a periodic L has many optima

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from hji_cli.problem.minimax.hamiltonian import Group, Optimum, Position, row_sums
+from hji_cli.problem.minimax.hamiltonian import ActionPoints, Group, Optimum, row_sums
 from hji_cli.problem.minimax.probes import ROUNDING, TOLERANCE, Prober
 from hji_cli.problem.minimax.saddle import (
     apply,
@@ -33,11 +33,11 @@ class Quadratic:
     curvature: Tensor | None = None  # (1, size) or (1, size, size)
     method: Literal["linear", "faces", "splitting"] | None = None  # for a full H
 
-    def solve(self, position: Position, slope: Tensor) -> Optimum:
+    def solve(self, points: ActionPoints, slope: Tensor) -> Optimum:
         """The optimal actions and L's change, given the slope (n, size) at the reference."""
-        hamiltonian, start = position.hamiltonian, position.of(self.group)
+        hamiltonian, start = points.hamiltonian, points.of(self.group)
         factor, sign = hamiltonian.factors[self.group[0]], hamiltonian.sign(self.group[0])
-        H, sound = self._curvature(position, slope), None
+        H, solvable = self._curvature(points, slope), None
         if H is None:
             z = factor.minimise(slope if sign > 0 else -slope)
         else:
@@ -50,43 +50,43 @@ class Quadratic:
                 solver = saddle_by_faces if self.method == "faces" else saddle_by_splitting
                 z = solver(hamiltonian, self.group, H, at_zero)
             if self.curvature is None:
-                sound = self._is_solvable(position, H)
+                solvable = self._is_solvable(points, H)
         change = _change(slope, H, z - start)
         scale = row_sums(slope.abs()) + change.abs()
-        return Optimum(hamiltonian.split(self.group, z), change, scale, sound)
+        return Optimum(hamiltonian.split(self.group, z), change, scale, solvable)
 
     def way(self) -> str:
         if self.method == "splitting":
             return "quadratic, solved by splitting"
         return f"{'affine' if self.shape == 'affine' else 'quadratic'}, in closed form"
 
-    def _curvature(self, position: Position, slope: Tensor) -> Tensor | None:
+    def _curvature(self, points: ActionPoints, slope: Tensor) -> Tensor | None:
         if self.shape == "affine" or self.curvature is not None:
             return self.curvature
-        return _measured(position, self.group, slope, full=self.shape == "full")
+        return _measured(points, self.group, slope, full=self.shape == "full")
 
-    def _is_solvable(self, position: Position, H: Tensor) -> Tensor:
-        hamiltonian, first = position.hamiltonian, self.group[0]
+    def _is_solvable(self, points: ActionPoints, H: Tensor) -> Tensor:
+        hamiltonian, first = points.hamiltonian, self.group[0]
         if self.shape == "full":
             return has_saddle(hamiltonian, self.group, H, constrained=self.method != "linear")
         return hamiltonian.factors[first].solves(hamiltonian.sign(first) * H)
 
 
-def find_quadratic(prober: Prober, probes: Position, group: Group) -> Quadratic | None:
+def find_quadratic(prober: Prober, probes: ActionPoints, group: Group) -> Quadratic | None:
     """The simplest closed form that predicts L at random actions on every probe, if any does."""
     value, (slope,) = probes.value_and_slopes([group])
-    trial = prober.testing(probes, group)
+    trial = prober.with_test_actions(probes, group)
     change, step = trial.value() - value, trial.of(group) - probes.of(group)
     allowed = TOLERANCE * (row_sums(slope.abs()) + change.abs()) + ROUNDING * value.abs()
-    for guess in _guesses(probes, group, slope):
-        H = guess._curvature(probes, slope)
+    for form in _candidate_forms(probes, group, slope):
+        H = form._curvature(probes, slope)
         fits = ((_change(slope, H, step) - change).abs() <= allowed).all()
-        if fits and (H is None or guess._is_solvable(probes, H).all()):
-            return guess
+        if fits and (H is None or form._is_solvable(probes, H).all()):
+            return form
     return None
 
 
-def _guesses(probes: Position, group: Group, slope: Tensor) -> Iterator[Quadratic]:
+def _candidate_forms(probes: ActionPoints, group: Group, slope: Tensor) -> Iterator[Quadratic]:
     factors, size = [probes.hamiltonian.factors[i] for i in group], probes.hamiltonian.size(group)
     constrained = not all(isinstance(factor, Reals) for factor in factors)
     cautious = probes.hamiltonian.recipe.cautious
@@ -108,12 +108,12 @@ def _guesses(probes: Position, group: Group, slope: Tensor) -> Iterator[Quadrati
         yield varying
 
 
-def _measured(position: Position, group: Group, slope: Tensor, full: bool) -> Tensor:
+def _measured(points: ActionPoints, group: Group, slope: Tensor, full: bool) -> Tensor:
     """H (n, size, size), or its diagonal (n, size) if it has nothing else, from slopes."""
-    start = position.of(group)
+    start = points.of(group)
     size = start.shape[1]
     steps = 0.5 * torch.eye(size).to(start)[:, None] if full else 2 * start[None]
-    other = position.trying(group, start + steps).value_and_slopes([group])[1][0]
+    other = points.with_trials(group, start + steps).value_and_slopes([group])[1][0]
     other = other.unflatten(0, (len(steps), -1))
     noise = 8 * torch.finfo(slope.dtype).eps * slope.abs()
     rise = (other - slope).where((other - slope).abs() > noise, 0)

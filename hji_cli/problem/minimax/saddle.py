@@ -1,5 +1,6 @@
 """Saddle points of slope·z + ½zᵀHz. H is (n, size, size), or (1, size, size) for all rows."""
 
+from collections.abc import Callable
 from itertools import product
 
 import torch
@@ -17,7 +18,7 @@ def free_saddle(H: Tensor, slope: Tensor) -> Tensor:
 def saddle_by_faces(
     hamiltonian: ControlHamiltonian, group: Group, H: Tensor, slope: Tensor
 ) -> Tensor:
-    """Exact on a small box: of the stationary points of all faces, the one nobody would leave."""
+    """Exact on a small box: of the stationary points of all faces, the one of least regret."""
     boxed = [
         isinstance(hamiltonian.factors[i], Box)
         for i in group
@@ -27,7 +28,7 @@ def saddle_by_faces(
     free, limit = 1 - faces.abs(), H.new_tensor([1 if box else torch.inf for box in boxed])
     inverses = torch.linalg.inv_ex(H * free[..., None] + torch.diag_embed(1 - free)).inverse
     z = apply(inverses, faces - free * slope).nan_to_num(0, 0, 0).clamp(-limit, limit)
-    signs = _per_axis(hamiltonian, group, [hamiltonian.sign(i) for i in group], H)
+    signs = _per_axis(hamiltonian, group, hamiltonian.sign, H)
     rise = signs * (slope + apply(H, z))
     regret = (rise * z / limit + rise.abs()) @ torch.ones_like(limit)
     best = regret.min(0, keepdim=True).indices
@@ -44,7 +45,7 @@ def saddle_by_splitting(
             weights[i] = weight.mean(1, keepdim=True).expand_as(weight)
     weight = joined(list(weights.values()))
     weight = weight + 1e-3 * weight.amax(1, keepdim=True) + 1e-18
-    steps = 3 * _per_axis(hamiltonian, group, [hamiltonian.sign(i) for i in group], H) / weight
+    steps = 3 * _per_axis(hamiltonian, group, hamiltonian.sign, H) / weight
     resolvent = torch.linalg.inv_ex(torch.eye(H.shape[1]).to(H) + steps[..., None] * H).inverse
     push = apply(resolvent, steps * slope)
     y, traced = -push, is_traced(slope)
@@ -61,16 +62,14 @@ def has_saddle(
     hamiltonian: ControlHamiltonian, group: Group, H: Tensor, constrained: bool
 ) -> Tensor:
     """Whether the solver's answer is the minimax, (n,)."""
-    signs = _per_axis(hamiltonian, group, [hamiltonian.sign(i) for i in group], H)
+    signs = _per_axis(hamiltonian, group, hamiltonian.sign, H)
     own = H * (signs[:, None] + signs) / 2  # each player's block, signed to be positive
-    free = _per_axis(
-        hamiltonian, group, [isinstance(hamiltonian.factors[i], Reals) for i in group], H
-    )
+    free = _per_axis(hamiltonian, group, lambda i: isinstance(hamiltonian.factors[i], Reals), H)
     if constrained:
         slack = 1e-5 * own.norm(dim=2) + 1e-18
         return _is_positive(own + torch.diag_embed(slack * (1 - 2 * free)))
     # The second player needs an optimum for every first move, and the first one given those.
-    follows = _per_axis(hamiltonian, group, [not hamiltonian.leads(i) for i in group], H)
+    follows = _per_axis(hamiltonian, group, lambda i: not hamiltonian.leads(i), H)
     leads, both = 1 - follows, follows[:, None] * follows
     answer = torch.linalg.inv_ex(H * both + leads.diag()).inverse * both
     reduced = (H - H @ answer @ H) * (leads * signs)[:, None] * leads
@@ -85,10 +84,9 @@ def apply(matrix: Tensor, z: Tensor) -> Tensor:
 
 
 def _per_axis(
-    hamiltonian: ControlHamiltonian, group: Group, values: list[int], like: Tensor
+    hamiltonian: ControlHamiltonian, group: Group, of_factor: Callable[[int], int], like: Tensor
 ) -> Tensor:
-    sizes = [hamiltonian.factors[i].unit_dim for i in group]
-    return torch.cat([like.new_full((n,), v) for n, v in zip(sizes, values, strict=True)])
+    return torch.cat([like.new_full((hamiltonian.size((i,)),), of_factor(i)) for i in group])
 
 
 def _is_positive(matrix: Tensor) -> Tensor:

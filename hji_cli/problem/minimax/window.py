@@ -8,12 +8,11 @@ whose optimum lands on its edge.
 import torch
 from torch import Tensor
 
-from hji_cli.problem.minimax.hamiltonian import ControlHamiltonian, Position
+from hji_cli.problem.minimax.hamiltonian import ActionPoints, ControlHamiltonian
 from hji_cli.problem.minimax.probes import ROUNDING, Prober
 from hji_cli.problem.sets import ActionSet, Ball, Box
 
 _LENGTHS = 2 * 4 ** -torch.arange(20, dtype=torch.float64)  # of steps, in half widths of the set
-_SPARE = 2.5  # an optimum may lie this many times as far as the best of those steps
 _MOST_AXES = 8  # more are stepped along in groups
 _MOST_MOVES = 40  # of the point from which the steps start
 _EDGE = 0.98  # in half widths of a window
@@ -32,7 +31,7 @@ class Window(Box):
         self.floor = torch.where(is_own[0], -torch.inf, -_EDGE).double()
         self.ceiling = torch.where(is_own[1], torch.inf, _EDGE).double()
 
-    def confines(self, z: Tensor) -> Tensor:
+    def is_on_edge(self, z: Tensor) -> Tensor:
         """Whether each action is on an edge that the whole set does not have, (n,)."""
         return (z.clamp(self.floor, self.ceiling) != z).any(1)
 
@@ -55,49 +54,44 @@ def find_windows(hamiltonian: ControlHamiltonian) -> list[ActionSet]:
         return factors
     points = prober.points(hamiltonian.recipe.reach)
     count = max(4, min(32, 2048 // prober.width))
-    steepest = (
-        (points.p[:, : hamiltonian.model.d] * hamiltonian.model.domain.half_width)
-        .norm(dim=1)
-        .topk(count // 2)
-    )
-    points = points[torch.cat([steepest.indices, torch.arange(count // 2)])]
-    points = hamiltonian.resting(points)
-    hulls = {}
+    domain = hamiltonian.model.domain
+    steepest = (points.p[:, : domain.dim] * domain.half_width).norm(dim=1).topk(count // 2).indices
+    points = hamiltonian.with_least_actions(points[torch.cat([steepest, torch.arange(count // 2)])])
+    boxes = {}
     for i in bounded:
-        start, hulls[i] = _hull(prober, points, i)
+        start, boxes[i] = _bounding_box(prober, points, i)
         points = points.moved({i: start.expand(len(points), -1)})
 
     def window(i: int) -> ActionSet:
         whole = hamiltonian.factors[i]
-        lower, upper = whole.embed(hulls[i])
+        lower, upper = whole.embed(boxes[i])
         return _window(whole, lower, upper, hamiltonian.recipe.generous)
 
-    factors = [window(i) if i in hulls else s for i, s in enumerate(factors)]
+    factors = [window(i) if i in boxes else s for i, s in enumerate(factors)]
     for i in [i for i in bounded if isinstance(factors[i], Window) and len(factors) > 1]:
         moves = {j: prober.actions(s, len(points)) for j, s in enumerate(factors) if j != i}
-        for j in moves.keys() & hulls.keys():  # what the others play may move this one's optimum
+        for j in moves.keys() & boxes.keys():  # what the others play may move this one's optimum
             moves[j] = hamiltonian.factors[j].unit(factors[j].embed(moves[j]))
-        hulls[i] = torch.stack(
-            torch.cat([hulls[i], _hull(prober, points.moved(moves), i)[1]]).aminmax(dim=0)
-        )
+        corners = torch.cat([boxes[i], _bounding_box(prober, points.moved(moves), i)[1]])
+        boxes[i] = torch.stack(corners.aminmax(dim=0))
         factors[i] = window(i)
     return factors
 
 
-def _hull(prober: Prober, points: Position, i: int) -> tuple[Tensor, Tensor]:
+def _bounding_box(prober: Prober, points: ActionPoints, i: int) -> tuple[Tensor, Tensor]:
     """An action (1, m) amid factor i's optima, and the corners (2, m) of a box that holds them.
 
-    Steps of every length are tried from that action, along the axes and aslant.
+    Steps of every length are tried from that action, along the axes and diagonally.
     """
     hamiltonian, start = points.hamiltonian, points.z[i][:1]
     factor, m = hamiltonian.factors[i], start.shape[1]
     axes = torch.eye(min(m, _MOST_AXES), dtype=torch.float64)[:, torch.arange(m) % _MOST_AXES]
     axes = torch.cat([axes, -axes])
-    aslant = torch.randn(_MOST_AXES * (m > 1), m, generator=prober.generator).sign()
-    directions, straight = torch.cat([axes, aslant]), len(axes)
+    diagonal = torch.randn(_MOST_AXES * (m > 1), m, generator=prober.generator).sign()
+    directions, straight = torch.cat([axes, diagonal]), len(axes)
 
     def costs(trials: Tensor) -> Tensor:
-        values = points.trying((i,), trials[:, None].expand(-1, len(points), -1)).value()
+        values = points.with_trials((i,), trials[:, None].expand(-1, len(points), -1)).value()
         return (hamiltonian.sign(i) * values).nan_to_num(1e300, 1e300).view(len(trials), -1)
 
     for _ in range(_MOST_MOVES):
@@ -114,9 +108,10 @@ def _hull(prober: Prober, points: Position, i: int) -> tuple[Tensor, Tensor]:
     # Other moves count only if they gain more than the axes' steps can explain.
     explained = 2 * best[:straight].clamp_min(0).sum(0) + noise
     length[straight:] *= best[straight:] > explained
-    wells = prober.switching(points, (i,)).z[i]
+    wells = prober.at_switching_points(points, (i,)).z[i]
     wells = wells[(at_start - costs(wells) > explained).any(1)]
-    reach = _SPARE * torch.cat([length.amax(1)[:, None] * directions, wells - start]).abs().amax(0)
+    steps = torch.cat([length.amax(1)[:, None] * directions, wells - start])
+    reach = hamiltonian.recipe.window_margin * steps.abs().amax(0)
     # Along an axis on which no step pays, little is needed; unless steps had no effect at all.
     matters = (gains[:, :straight].abs() > noise).any(2).any(0).double() @ axes.abs() > 0
     reach = reach.where(reach > 0, torch.where(matters, _LENGTHS[5], 2.0))

@@ -19,7 +19,7 @@ from torch import Tensor
 from hji_cli.cache import cache_directory
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.soap import Soap
-from hji_cli.solvers.pinn.step import LossAndGradient, Step
+from hji_cli.solvers.pinn.step import GradientStep, LossAndGradient
 
 SOURCES = ("build.py", "network.py", "step.py")  # a change to any of them outdates every build
 
@@ -39,14 +39,14 @@ COMPILER_OPTIONS = {
 class Build:
     """Equal builds have the same code."""
 
-    step: Step
+    step: GradientStep
     jet_shape: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
     threads: int
 
     @classmethod
-    def serving(cls, step: Step, jet: Tensor) -> Self:
+    def serving(cls, step: GradientStep, jet: Tensor) -> Self:
         network, (points, blocks, rows, _) = step.network, jet.shape
         if jet.is_cpu:  # the compiler takes a size of 1 as fixed
             typical = (FEATURES, *[WIDTH] * (len(network.widths) - 1))
@@ -55,7 +55,7 @@ class Build:
             blocks = blocks if blocks == 1 or any(network.kinds) else BLOCKS
             kinds = network.kinds if any(network.kinds) else (0,) * blocks
             network = Network(widths, network.activation, kinds)
-        step = Step(network, Soap(()), step.robust, step.uses_bfloat16(jet.device))
+        step = GradientStep(network, Soap(()), step.robust, step.uses_bfloat16(jet.device))
         shape = (points, blocks, rows, network.widths[0])
         return cls(step, shape, jet.dtype, jet.device, torch.get_num_threads())
 
@@ -117,7 +117,7 @@ class Build:
 
 
 class _LossAndGradient(torch.nn.Module):
-    def __init__(self, step: Step):
+    def __init__(self, step: GradientStep):
         super().__init__()
         self.step = step
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.solvers.pinn.build import Build
-from hji_cli.solvers.pinn.step import Step
+from hji_cli.solvers.pinn.step import GradientStep
 
 Function = Callable[..., Sequence[Tensor]]
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _compilers: dict[Build, subprocess.Popen[bytes]] = {}  # started, and not yet he
 
 
 def accelerate(
-    step: Step, example: Sequence[Tensor], use: bool, build: bool, wait: bool = True
+    step: GradientStep, example: Sequence[Tensor], use: bool, build: bool, wait: bool = True
 ) -> Function:
     """`step`, for inputs shaped like `example`. Its outputs last until the next call.
 
@@ -95,7 +95,7 @@ def _await_compiler(code: Build) -> None:
             _warn(cause or f"the compiler ended with status {compiler.returncode}")
 
 
-def _load(code: Build, step: Step) -> Function:
+def _load(code: Build, step: GradientStep) -> Function:
     try:
         return partial(step, compiled=code.load(step.network))
     except RuntimeError as error:  # such as a temporary directory that may not hold programs

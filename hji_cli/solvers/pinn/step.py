@@ -34,7 +34,7 @@ def residual_and_slopes(output: Tensor, coefficients: Tensor) -> tuple[Tensor, T
 
 
 @dataclass(frozen=True)
-class Step:
+class GradientStep:
     """`low_precision` allows bfloat16 products, on a processor that has them."""
 
     network: Network

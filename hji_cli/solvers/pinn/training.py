@@ -29,7 +29,7 @@ from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.schedule import Schedule
 from hji_cli.solvers.pinn.soap import Soap
 from hji_cli.solvers.pinn.solution import NetworkSolution
-from hji_cli.solvers.pinn.step import Step, System, residual_and_slopes
+from hji_cli.solvers.pinn.step import GradientStep, System, residual_and_slopes
 from hji_cli.solvers.pinn.viscosity import added_viscosity
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solver import Progress, Solver
@@ -202,7 +202,7 @@ class Training(Solver):
         return pool + plan.steps * step
 
     def _prepare_step(self, system: System) -> Function:
-        step = Step(self.network, self.optimizer, self.settings.schedule.loss == "robust")
+        step = GradientStep(self.network, self.optimizer, self.settings.schedule.loss == "robust")
         state, timed = self.optimizer_state, self.schedule.timed
         example = state, self.bases, *system.rows(slice(self.plan.batch)), state[:2]
         # A run counted in steps must not depend on what the cache happens to hold.

@@ -14,7 +14,7 @@ _FOLDERS = Path(__file__).parents[1], Path(torch.__file__).parents[1], sysconfig
 _LIBRARIES = (*(f"{folder}{os.sep}" for folder in _FOLDERS), "<")  # "<": frozen or generated code
 
 
-class blaming_user:
+class UserErrors:
     """Inside this context, what a user's code raises becomes an InputError with file and line."""
 
     def __enter__(self) -> None:
