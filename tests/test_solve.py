@@ -222,3 +222,25 @@ def test_greek_survives_a_windows_pipe(tmp_path, monkeypatch):
         Console(log=tmp_path / "log").say("θ ± 1")
     assert Path(tmp_path / "out").read_text("cp1252") == "\\u03b8 ± 1\n"
     assert "θ ± 1" in (tmp_path / "log").read_text("utf-8")
+
+
+def test_a_run_with_a_deadline_never_waits_for_the_compiler(monkeypatch):
+    waits, brief = [], {"analysis": {"estimate_seconds": 0.25}}
+
+    def accelerate(step, example, use, build, wait):
+        waits.append(wait)
+        return step
+
+    monkeypatch.setattr("hji_cli.solvers.pinn.training.accelerate", accelerate)
+    tiny(max_seconds=100, target_error=1e-9, max_rounds=1, recipe=brief)
+    tiny()
+    assert waits == [False, True]
+
+
+def test_a_game_that_skips_its_base_constructor_is_refused_in_a_line():
+    class Bare(Drift):
+        def __init__(self):
+            pass
+
+    with pytest.raises(InputError, match="Bare needs an __init__ that calls super"):
+        solve(Bare())

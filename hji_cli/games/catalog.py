@@ -13,7 +13,7 @@ from hji_cli.games.merton import Merton
 from hji_cli.games.obstacle2d import Obstacle2D
 from hji_cli.games.pubsub import PubSub
 from hji_cli.games.source import load_class
-from hji_cli.problem.game import Game
+from hji_cli.problem.game import NEEDS_INIT, Game, check_declaration
 from hji_cli.problem.parameters import integer, number, suggestion
 from hji_cli.problem.user_errors import UserErrors
 
@@ -26,8 +26,6 @@ BUILT_IN: dict[str, type[Game]] = {
     "merton": Merton,
     "escape": Escape,
 }
-
-_NEEDS_INIT = "{} needs an __init__ that calls super().__init__(domain=…, horizon=…, …)"
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,7 @@ def build_game(spec: GameSpec) -> Game:
     arguments = _arguments(kind, spec.parameters)
     with UserErrors():
         game = kind(**arguments)
-    if not hasattr(game, "blocks"):
-        raise InputError(_NEEDS_INIT.format(kind.__name__))
+    check_declaration(game)
     return game
 
 
@@ -83,7 +80,7 @@ def _slots(kind: type[Game]) -> dict[str, inspect.Parameter]:
 
 def _arguments(kind: type[Game], parameters: dict[str, Any]) -> dict[str, Any]:
     if kind.__init__ is Game.__init__:
-        raise InputError(_NEEDS_INIT.format(kind.__name__))
+        raise InputError(NEEDS_INIT.format(kind.__name__))
     slots, arguments = _slots(kind), dict(parameters)
     takes_any = inspect.getfullargspec(kind.__init__).varkw and kind.__base__ is Game
     for name in parameters:

@@ -28,6 +28,7 @@ ARGUMENTS = {
     "project": "x",
     "minimax": "txp",
 }
+NEEDS_INIT = "{} needs an __init__ that calls super().__init__(domain=…, horizon=…, …)"
 _REQUIRED: Any = object()  # so that a misspelt keyword is reported, and not a missing one
 
 
@@ -199,6 +200,8 @@ def arguments_of(game: Game, method: str) -> str:
 
 def check_declaration(game: Game) -> None:
     """Refuse what `Game.__init__` was given, if it makes no sense."""
+    if not hasattr(game, "_declared_discount"):
+        raise InputError(NEEDS_INIT.format(type(game).__name__))
     d, names = game.domain.dim, game.state_names
     if not game.domain.half_width.all():
         raise InputError("domain is flat: each upper bound must be above its lower bound")

@@ -25,9 +25,7 @@ class Console:
     shown: bool = True
     label: str = ""  # in a sweep it heads each line, and details go only to the log
     log: Path | None = None
-    poll: Callable[[], None] = lambda: (
-        None
-    )  # called with all progress; it may raise to stop the run
+    poll: Callable[[], None] = lambda: None  # called at each step; it may raise to stop the run
 
     def say(self, line: str, detail: bool = False) -> None:
         line = reword(line)

@@ -58,8 +58,8 @@ class Driver:
         record, console = self.record, self.console
         try:
             self._begin(notes)
-            self._rounds()
-            return self._close()
+            self._run_rounds()
+            return self._finish()
         except DivergedError as error:
             message = f"the run diverged: {str(error).rstrip('.')}"
             if record.directory:
@@ -67,14 +67,12 @@ class Driver:
                 console.log_only(message)
             elif self.best:  # no file holds it
                 console.say(f"Training further, {message}. The earlier solution is kept.")
-                return self._close()
+                return self._finish()
             raise DivergedError(message) from None
         except KeyboardInterrupt as stop:
             if record.directory:
-                step, how = (
-                    record.content["summary"].get("steps", 0),
-                    record.request.how_to_resume(),
-                )
+                step = record.content["summary"].get("steps", 0)
+                how = record.request.how_to_resume()
                 console.say(f"Interrupted, and saved at step {step}. Carry on with: {how}")
             elif record.content["solution"]:
                 stop.result = record.result()  # type: ignore[attr-defined]
@@ -96,7 +94,7 @@ class Driver:
         for note in notes:
             self.console.say(note, detail=True)
 
-    def _rounds(self) -> None:
+    def _run_rounds(self) -> None:
         budget, last_error = self.budget, None
         while True:
             began = budget.seconds
@@ -104,7 +102,7 @@ class Driver:
                 self.solver.extend(budget.extension)
                 budget.extension, budget.schedule_ended = None, False
             if not budget.schedule_ended:
-                self._schedule()
+                self._run_schedule()
             took = budget.seconds - began
             assert self.solver.solution is not None
             latest = Candidate(self.solver.solution, self.record.step)
@@ -119,11 +117,11 @@ class Driver:
                 f"This round ends at an estimated error of {last_error:.2e}; going on."
             )
 
-    def _schedule(self) -> None:
+    def _run_schedule(self) -> None:
         record, figures = self.record, ""
         due = time.monotonic() + CHECKPOINT_SECONDS
         with holding_signals() as signals, self.console.progress() as show:
-            for progress in self._paced():
+            for progress in self._steps():
                 record.step = progress.step
                 if progress.row is not None:
                     assert self.solver.solution is not None
@@ -142,16 +140,17 @@ class Driver:
             self.budget.schedule_ended = True
             self._save()
 
-    def _paced(self) -> Iterator[Progress]:
+    def _steps(self) -> Iterator[Progress]:
         """Towards a target, a schedule keeps its own length until the deadline would cut it."""
         budget, solver = self.budget, self.solver
         if budget.target_error and budget.deadline and solver.fills_time:
-            start = None
+            start, solver.may_wait = None, False
             for progress in solver.run():
                 yield progress
                 start = start or (budget.seconds, progress.fraction)
                 spent, done = budget.seconds - start[0], progress.fraction - start[1]
-                if not budget.left or spent * (1 - progress.fraction) > done * budget.left > 0:
+                needed = spent / done * (1 - progress.fraction) if done else 0.0
+                if needed >= budget.left:
                     break
         yield from solver.run(budget)
 
@@ -196,7 +195,7 @@ class Driver:
         self.record.keep(best.solution, findings | {"solution_step": best.step})
         return [f"{SCORES[name]}: {score}" for name, score in scores.items()]
 
-    def _close(self) -> Result:
+    def _finish(self) -> Result:
         record, budget, best, say = self.record, self.budget, self.best, self.console.say
         assert best is not None
         say(f"Solved in {record.seconds:.1f} s and {record.step:,} steps.")

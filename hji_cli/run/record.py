@@ -79,8 +79,9 @@ class Record:
             "threads": torch.get_num_threads(),
             "versions": VERSIONS,
         }
-        found = {"estimated_error": None} | self.findings
-        self.content["summary"] = files.as_json(summary | found | summary | setting)
+        found = {"estimated_error": None} | self.findings  # which may be an earlier summary
+        found = {key: value for key, value in found.items() if key not in summary}
+        self.content["summary"] = files.as_json(summary | found | setting)
         self._write()
 
     def diverged(self, cause: str) -> int:

@@ -84,7 +84,8 @@ def _budget(record: Record, stored: Content | None) -> Budget:
     recipe = config.recipe.analysis.sized(config.schedule.effort)
     assessing = recipe.estimate_seconds + recipe.safety_seconds * record.equation.is_tube
     if limits := ({} if stored else asdict(config.train)) | request.further:
-        budget.revise(limits, record.seconds, assessing * config.eval.estimate)
+        assesses = config.eval.estimate or limits.get("target_error") or budget.target_error
+        budget.revise(limits, record.seconds, assessing if assesses else 0.0)
     return budget
 
 

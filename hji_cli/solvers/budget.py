@@ -65,9 +65,8 @@ class Budget:
         self.max_rounds = limits.get("max_rounds", self.max_rounds)
         if "max_seconds" in limits:
             self.assessing = seconds and max(ASSESSING_SHARE * seconds, LEAST_ASSESSING)
-            self.deadline = seconds and now + seconds - min(
-                usual_assessing, ASSESSING_SHARE * seconds
-            )
+            kept_back = min(usual_assessing, ASSESSING_SHARE * (seconds or 0))
+            self.deadline = seconds and now + seconds - kept_back
 
     def add_round(self, error: float, last_round_seconds: float) -> bool:
         """Ask for a further schedule if `error` misses the target and the limits allow one."""

@@ -26,6 +26,7 @@ class Solver(ABC):
     """
 
     fills_time: ClassVar[bool] = True  # whether a deadline stretches its schedule, or only caps it
+    may_wait: bool = True  # for the compiler; False if a deadline holds that `run` is not given
 
     @property
     @abstractmethod

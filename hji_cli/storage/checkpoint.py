@@ -15,7 +15,7 @@ from hji_cli.games.catalog import GameSpec, build_game
 from hji_cli.games.signature import model_differences, model_signature
 from hji_cli.games.source import fingerprint, split_file
 from hji_cli.problem.equation import Equation
-from hji_cli.problem.game import Game
+from hji_cli.problem.game import Game, check_declaration
 from hji_cli.solvers.methods import solution_type
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solution import Solution
@@ -72,6 +72,7 @@ def open_run(
     if not isinstance(game, Game):
         game = build_game(game_spec(content["config"], game, file))
     else:
+        check_declaration(game)
         sign_format_1(content, game, file)
     refuse_another_model(content, game, file)
     recipe = Settings(recipe=content["config"].get("recipe", {})).recipe

@@ -207,7 +207,7 @@ class Training(Solver):
         example = state, self.bases, *system.rows(slice(self.plan.batch)), state[:2]
         # A run counted in steps must not depend on what the cache happens to hold.
         use = self.plan.compiled or (timed and self.settings.compile == "auto")
-        return accelerate(step, example, use, self.plan.compiled, wait=not timed)
+        return accelerate(step, example, use, self.plan.compiled, wait=self.may_wait and not timed)
 
     def _evaluate(
         self, pool: Pool, system: System, knee: Tensor
