@@ -9,11 +9,6 @@ from hji_cli.games.catalog import BUILT_IN
 from hji_cli.problem.equation import Equation
 
 
-def jump_times(equation):
-    jumps = (i for i in equation.irregularities if i.kind == "jump" and i.variable == "t")
-    return sorted({round(jump.t / equation.T, 7) * equation.T for jump in jumps})
-
-
 def in_states(d, **methods):
     options = {"domain": Box([-1] * d, [1] * d)} | methods.pop("options", {})
     drift = {"drift": lambda t, x, a, b: a - x}
@@ -64,14 +59,14 @@ def test_the_times_of_a_short_pulse_are_found(d):
         return (1 + 400 * ((t >= 3) & (t < 3.027))) * squares(x)
 
     equation = in_states(d, running_cost=cost, options={"horizon": 10})
-    assert jump_times(equation) == pytest.approx([3, 3.027], abs=1e-5)
+    assert equation.jump_times == pytest.approx([3, 3.027], abs=1e-5)
     assert all(0.002 < each.width < 0.004 for each in equation.irregularities)
 
 
 def test_every_step_of_a_table_in_time_is_found():
     prices = torch.arange(25.0) % 3
     equation = in_states(2, drift=lambda t, x, a, b: a + x * prices[(24 * t).long(), None])
-    assert jump_times(equation) == pytest.approx([hour / 24 for hour in range(1, 24)], abs=1e-5)
+    assert equation.jump_times == pytest.approx([hour / 24 for hour in range(1, 24)], abs=1e-5)
 
 
 def test_a_moving_jump_is_no_jump_in_time_and_each_method_is_named():
@@ -80,7 +75,7 @@ def test_a_moving_jump_is_no_jump_in_time_and_each_method_is_named():
         running_cost=lambda t, x, a, b: (x[:, 1] > t).double(),
         diffusion=lambda t, x: (x.abs() < 1).double()[:, :, None],
     )
-    assert jump_times(equation) == []
+    assert equation.jump_times == []
     assert {each.method for each in equation.irregularities} == {"running_cost", "diffusion"}
 
 

@@ -121,6 +121,12 @@ class Equation(Model):
         support = Support(*(end.to("cpu", torch.float64) for end in self.support))
         return find_irregularities(self.exact, self._probe_actions(), support, self.recipe)
 
+    @property
+    def jump_times(self) -> list[float]:
+        """The times, in order, at which a method jumps in all states at once."""
+        jumps = (i for i in self.irregularities if i.kind == "jump" and i.variable == "t")
+        return sorted({round(jump.t / self.T, 7) * self.T for jump in jumps})
+
     @cached_property
     @_probing
     def support(self) -> Support:

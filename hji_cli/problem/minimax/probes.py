@@ -56,8 +56,8 @@ class Prober:
         root = torch.cat([torch.eye(d).expand(n, d, d), self._normal(n, d, 2)], 2)
         root = root / (half_width * (half_width + x.abs())).sqrt()[..., None]
         is_free = any(isinstance(hamiltonian.factors[i], Reals) for i in hamiltonian.noise_setters)
-        sign = self._normal(n, 1)  # in a bounded set, either sign has them
-        sign = (hamiltonian.noise_sign or 1e-3 * sign) if is_free else sign
+        either = self._normal(n, 1)  # in a bounded set, either sign has them
+        sign = (hamiltonian.noise_sign or 1e-3 * either) if is_free else either
         return torch.cat([p, sign * spread / (3 * d**0.5) * (root @ root.mT).flatten(1)], 1)
 
     @cached_property
