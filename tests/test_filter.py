@@ -181,7 +181,7 @@ class Flattering(Braking):
 def test_the_margin_is_raised_past_an_error_that_the_certificate_missed():
     result = known(Flattering(), extrapolate=True)
     result.summary["safety"] = result.certify(risk=0.2).summary() | {"margin": 0.0}
-    assert result.filter_margin == pytest.approx(0.2, abs=0.03)
+    assert result.filter_margin == pytest.approx(0.3, abs=0.04)
 
 
 def test_where_the_gradient_misleads_a_look_ahead_at_the_value_escapes(monkeypatch):

@@ -56,16 +56,16 @@ class SafetyFilter:
         if len(t) > CHUNK:
             parts = map(self, *(column.split(CHUNK) for column in (t, x, nominal, settings)))
             return [torch.cat(column) for column in zip(*parts, strict=True)]
-        action, covered, worst, sinking = self._barrier(t, x, nominal, settings)
+        action, covered, sinking, *rest = self._barrier(t, x, nominal, settings)
         if sinking.any():
-            action[sinking] = self._escape(*(c[sinking] for c in (t, x, action, worst)))[0]
+            action[sinking] = self._escape(*(c[sinking] for c in (t, x, action, *rest)))[0]
         return [action, covered]
 
     def one_state(self, t: np.ndarray, x: np.ndarray, *rest: np.ndarray) -> list[np.ndarray]:
         """The same for NumPy arrays of one row, and many times faster."""
         barrier, escape = self._replays
-        action, covered, worst, sinking = barrier(t, x, *rest)
-        return [escape(t, x, action, worst)[0] if sinking[0] else action, covered]
+        action, covered, sinking, *more = barrier(t, x, *rest)
+        return [escape(t, x, action, *more)[0] if sinking[0] else action, covered]
 
     def working_margin(self, safety: Safety) -> float:
         """The certified margin, raised to outweigh the errors that a hostile nominal can find.
@@ -108,10 +108,10 @@ class SafetyFilter:
         t, x = example_points(self.equation, 1)
         a, b = self.equation.random_actions(1, torch.Generator(x.device).manual_seed(0))
         barrier = SingleState(self._barrier, t, x, a, x.new_ones(1, 2))
-        return barrier, SingleState(self._escape, t, x, a, b)
+        return barrier, SingleState(self._escape, t, x, a, b, t)
 
     def _barrier(self, t: Tensor, x: Tensor, nominal: Tensor, settings: Tensor) -> list[Tensor]:
-        """The action, whether x is covered, the worst disturbance, and whether the lead sinks."""
+        """The action, whether x is covered, whether the lead sinks, and what `_escape` needs."""
         margin, rate = settings.unbind(1)
         x, known, covered = self._stand_in(t, x)
         v, p, optimal, worst = self.solution.decide(t, known)
@@ -124,10 +124,16 @@ class SafetyFilter:
             allowance = allowance + ageing.clamp_max(0)
         action = self.safe_actions.nearest(t, x, own, allowance, nominal)
         sinking = (lead > 0) & (lead < self.recipe.sinking * margin)
-        return [action.where((lead > margin)[:, None], optimal), covered, worst, sinking]
+        enough = lead - self.recipe.escape_loss * margin
+        return [action.where((lead > margin)[:, None], optimal), covered, sinking, worst, enough]
 
-    def _escape(self, t: Tensor, x: Tensor, optimal: Tensor, worst: Tensor) -> list[Tensor]:
-        """Of the optimal action and a few bold ones, the one that leads furthest if it is held."""
+    def _escape(
+        self, t: Tensor, x: Tensor, optimal: Tensor, worst: Tensor, enough: Tensor
+    ) -> list[Tensor]:
+        """Of the optimal action and a few bold ones, the one that leads furthest if it is held.
+
+        If even that lead is not `enough` (n,), the passage is too tight for any held action.
+        """
         equation, count = self.equation, 1 + len(self._escapes)
         actions = torch.cat([optimal[:, None], self._escapes.expand(len(t), -1, -1)], 1)
         span = torch.full_like(t, self.recipe.foresight / self.rate)
@@ -139,7 +145,8 @@ class SafetyFilter:
         end, known, _ = self._stand_in(t + later, end)
         outcome = equation.bounds(t + later, end).clip(self.solution.value(t + later, known))
         outcome = equation.bounds(t + later / 2, middle).clip(outcome)
-        return [closest(actions, -self.lead_of(outcome).view(-1, count))]
+        leads = self.lead_of(outcome).view(-1, count)
+        return [closest(actions, -leads).where((leads.amax(1) > enough)[:, None], optimal)]
 
     def _stand_in(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """x with its angles wrapped, the state whose value stands for it, and whether that is x.

@@ -15,12 +15,28 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 
+def _silu(h: Tensor) -> Tensor:
+    return h / (1 + (-h).exp())
+
+
+def _silu_backward(adjoint: Tensor, h: Tensor) -> Tensor:
+    return adjoint * (1 + h - _silu(h)) / (1 + (-h).exp())
+
+
+# In plain operations, which NumPy and ONNX have, and which the two then share.
+SILU: dict[Any, Any] = {
+    torch.ops.aten.silu.default: _silu,
+    torch.ops.aten.silu_backward.default: _silu_backward,
+}
+
+
 def record(function: Callable[..., Any], *examples: Tensor) -> GraphModule:
     """The graph for arguments of the examples' shapes.
 
     None of its operations changes a tensor in place, repeats another, or gives a constant.
     """
-    module = make_fx(torch.func.functionalize(_traced(function, examples)))(*examples)
+    pure = torch.func.functionalize(_traced(function, examples))
+    module = make_fx(pure, decomposition_table=SILU)(*examples)
     values, graph = node_values(module, *examples), module.graph
     constants: set[Node] = set()
     known: dict[str, Node] = {}

@@ -98,7 +98,7 @@ def _as_array(value: Any) -> Any:
 
 def _translated(name: str, keywords: Any, out: Any, first: Any, *rest: Any) -> Iterator[Step]:
     """NumPy calls that fill `out`; none if the operation is not known here."""
-    if name == "_to_copy":
+    if name in ("_to_copy", "clone"):
         yield partial(out.__setitem__, ..., first)
     elif name == "add" and keywords:
         yield _ufunc(np.multiply, out, *rest, keywords["alpha"])
@@ -121,6 +121,14 @@ def _translated(name: str, keywords: Any, out: Any, first: Any, *rest: Any) -> I
         yield _ufunc(np.sqrt, out, out)
     elif name in ("mm", "mv", "bmm"):
         yield partial(np.matmul if name == "bmm" else np.ndarray.dot, first, rest[0], out)
+    elif name == "addmm":
+        yield partial(np.ndarray.dot, *rest, out)
+        yield _ufunc(np.add, out, out, first)
+    elif (
+        name == "scatter" and rest[0] == 1 and out.ndim == 2 and np.shape(rest[2]) == rest[1].shape
+    ):
+        yield partial(out.__setitem__, ..., first)
+        yield partial(out.__setitem__, (np.arange(len(rest[1]))[:, None], rest[1]), rest[2])
     elif name == "addcmul":
         yield _ufunc(np.multiply, out, *rest)
         yield _ufunc(np.add, out, out, first)
@@ -140,22 +148,6 @@ def _translated(name: str, keywords: Any, out: Any, first: Any, *rest: Any) -> I
         yield lambda: out.__setitem__(..., first[indices])
     elif name == "take" and first.flags.c_contiguous:
         yield partial(first.take, rest[0], None, out, "wrap")
-    elif name in ("silu", "silu_backward"):
-        yield from _silu(out, first, *rest)
-
-
-def _silu(out: np.ndarray, *operands: np.ndarray) -> Iterator[Step]:
-    """h σ(h); or, given an adjoint before h, its product with σ (1 + h − h σ)."""
-    h, inverse = operands[-1], np.empty_like(out)
-    yield _ufunc(np.negative, inverse, h)
-    yield _ufunc(np.exp, inverse, inverse)
-    yield _ufunc(np.add, inverse, inverse, 1)
-    yield _ufunc(np.divide, out, h, inverse)
-    if len(operands) == 2:
-        yield _ufunc(np.subtract, out, h, out)
-        yield _ufunc(np.add, out, out, 1)
-        yield _ufunc(np.divide, out, out, inverse)
-        yield _ufunc(np.multiply, out, out, operands[0])
 
 
 def _ufunc(ufunc: np.ufunc, out: np.ndarray, *operands: Any) -> Step:
@@ -185,9 +177,8 @@ def _rearranged(node: Node, values: dict[Node, Any]) -> Iterator[Step]:
     """A gather from each source that varies. The operation, run on addresses, gives its indices."""
     out = values[node]
     varying = [source for source in node.all_input_nodes if source.op != "get_attr"]
-    if not out.is_contiguous() or any(values[source].dtype != out.dtype for source in varying):
-        return
-    if not out.is_floating_point():
+    is_alike = all(values[source].dtype == out.dtype for source in varying)
+    if not (is_alike and out.is_contiguous() and out.is_floating_point()):
         return
     doubles = {s: values[s] for s in node.all_input_nodes}
     doubles |= {s: value.double() for s, value in doubles.items() if value.is_floating_point()}

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from hji_cli.analysis.recording import SILU
 from hji_cli.errors import InputError
 from hji_cli.storage.guard import WATERMARK
 
@@ -18,8 +19,7 @@ INPUTS, OUTPUTS = ["t", "x"], ["value", "gradient", "control", "covered"]
 def spell_out(module: GraphModule) -> None:
     """Replace the operations that ONNX lacks by ones that it has."""
     aten = torch.ops.aten
-    replacements: dict[Any, Any] = {
-        aten.silu_backward.default: _silu_backward,
+    replacements = SILU | {
         aten.searchsorted.Tensor: _searchsorted,
         aten.take.default: _take,
         aten.sgn.default: aten.sign.default,
@@ -49,10 +49,6 @@ def serialised(program: ExportedProgram) -> bytes:
     proto = model.model_proto
     proto.producer_name = WATERMARK
     return proto.SerializeToString()
-
-
-def _silu_backward(adjoint: Tensor, h: Tensor) -> Tensor:
-    return adjoint * h.sigmoid() * (1 + h * (1 - h.sigmoid()))
 
 
 def _searchsorted(knots: Tensor, y: Tensor, *, right: bool = False, **_: Any) -> Tensor:
