@@ -47,8 +47,9 @@ class PathTimes:
         if equation.endless:
             most = kinds.longest_discounted if equation.discount else 1.0
             if by_returns and equation.objective.has_exit:  # a long step may miss a small exit
-                first, last = kinds.longest_to_exit
-                most = first + fidelity * (last - first)
+                first, last = kinds.exit_span
+                most = kinds.longest_to_exit
+                self.longest = min(self.longest, first + fidelity * (last - first))
             end = self._log_uniform(like, kinds.shortest * min(most, 1.0), most)
             end[choice < kinds.full_share] = min(most, 1.0)
             start = (end - self.longest).relu()
