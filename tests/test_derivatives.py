@@ -72,7 +72,23 @@ class Coasting(Reach):
     diffusion = Game.diffusion
 
 
+class Fading(Pendulums):
+    """Stiff, discounted, and with a cost that jumps in time."""
+
+    def __init__(self):
+        Game.__init__(
+            self, domain=Box([-1.0] * 4, [1.0] * 4), horizon=0.7, control=Box([-1], [1]), discount=2
+        )
+
+    def drift(self, t, x, a, b):
+        return a - 60 * x
+
+    def running_cost(self, t, x, a, b):
+        return (t > 0.3) * x[:, 0] ** 2
+
+
 CASES = {
+    "fading base": (Fading, NetworkSettings()),
     "features": (Featured, NetworkSettings()),
     "features in blocks": (Featured, NetworkSettings(kind="factored")),
     "look-ahead": (Coasting, NetworkSettings()),
@@ -123,7 +139,8 @@ def autograd_residual(solution, t, x):
     hamiltonian = equation.running_cost(t, x, *actions) + (p * equation.drift(t, x, *actions)).sum(
         1
     )
-    return p, dt + hamiltonian + (sigma @ sigma.mT * hessian).sum((1, 2)) / 2
+    discounted = equation.discount * solution.forward(t, x)
+    return p, dt - discounted + hamiltonian + (sigma @ sigma.mT * hessian).sum((1, 2)) / 2
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -174,6 +191,12 @@ def test_terminal_condition_is_exact(name):
 def test_only_a_crease_makes_the_terminal_condition_a_penalty():
     forms = {name: untrained(name)[1].ansatz.spec.terminal for name in ("crease", "hard", "angle")}
     assert forms == {"crease": "soft", "hard": "hard", "angle": "hard"}
+
+
+def test_the_hessian_is_that_of_autograd():
+    _, solution, t, x = untrained("features")
+    expected = torch.autograd.functional.hessian(lambda x: solution.forward(t[:3], x).sum(), x[:3])
+    torch.testing.assert_close(solution.hessian(t[:3], x[:3]), expected.sum(2), rtol=0, atol=1e-6)
 
 
 def test_few_directions_are_unbiased():

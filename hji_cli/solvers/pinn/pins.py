@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from hji_cli.paths import even_times, rollout
-from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
@@ -27,11 +26,6 @@ class Pins(NamedTuple):
 
     rate: Tensor  # (n,), 0 where the equation holds instead
     value: Tensor  # (n,)
-
-
-def needs_anchor(equation: Equation) -> bool:
-    """Whether only the paths' coming to rest, where v = g, fixes the level of v."""
-    return equation.endless and not equation.discount and not equation.objective.has_exit
 
 
 def pin(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.objective import Bounds
-from hji_cli.solvers.pinn.pins import Stops, needs_anchor
+from hji_cli.solvers.pinn.pins import Stops
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 
 SAMPLES = 4  # of a tube's bounds in each step, since a path may graze a set between two nodes
@@ -23,8 +23,10 @@ class Tape:
     end: Tensor
     noise: Tensor  # σ ΔW
     cut: Tensor  # whether the path restarted elsewhere, and did not go on from `end`
-    accounts: tuple[Tensor, ...]  # each step's `cost` and `carry`, with a discount or an exit
-    exits: Stops | None
+    accounts: tuple[
+        Tensor, ...
+    ]  # each step's `cost` and `carry`, with a discount, an exit or no end
+    stops: Stops | None
 
 
 def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -> Tensor:
@@ -48,12 +50,12 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
     cut[-1] = True
     onward = bounds[0].clip(points.v.view(shape)).roll(-1, 0)
     onward[cut] = solution.value(tape.times[1:][cut], tape.end[cut])
-    # With no end, what is pulled towards g is the constant that the equation leaves free.
-    pull = 0.5 * needs_anchor(equation) if equation.endless else 1.0
+    # In an endless tube, ends pulled towards g fix the level that the equation leaves free.
+    pull = 0.5 * (equation.is_tube and not equation.discount) if equation.endless else 1.0
     ended = onward[-1].lerp(equation.terminal(tape.end[-1]), pull)
     onward[-1] = ended.where(tape.times[-1] >= equation.T, onward[-1])
-    if equation.endless and tape.exits is not None and len(tape.exits.t):
-        onward = onward.clamp_min(_least_value(equation, tape.exits, *tape.accounts))
+    if equation.endless and not equation.is_tube:
+        onward = (onward - excess(solution, tape)).clamp_min(_least_value(equation, tape))
     onward = onward.where(carry > 0, 0)
     trace = trace_decay * ~cut
     # Clips compose into one clip, so a step's samples of the bounds act as one pair.
@@ -68,13 +70,25 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
     return returns.flatten()
 
 
-def _least_value(equation: Equation, exits: Stops, cost: Tensor, carry: Tensor) -> Tensor:
-    """The least exit cost, or −inf if some step pays less than that bound needs.
+def excess(solution: NetworkSolution, tape: Tape) -> Tensor | float:
+    """ṽ where paths come to rest, if only that fixes its level.
 
-    Running away for ever also solves an endless equation, with a value that falls without bound.
+    Taking it off all targets, as in relative value iteration, moves the level at once.
     """
-    least = exits.value.min().clamp_max(0 if equation.discount else torch.inf)
-    return least.where((cost >= least * (1 - carry) - 1e-4 * least.abs()).all(), -torch.inf)
+    if tape.stops is None or solution.equation.objective.has_exit or not len(tape.stops.t):
+        return 0.0
+    return solution.value(tape.stops.t, tape.stops.x).nanmedian()
+
+
+def _least_value(equation: Equation, tape: Tape) -> Tensor:
+    """A floor for an endless game's value if no step pays less than it needs, or else −inf.
+
+    Running away for ever also solves the equation, with a value that falls without bound.
+    """
+    (cost, carry), least = tape.accounts, tape.times.new_zeros(())
+    if tape.stops is not None and len(tape.stops.t):
+        least = tape.stops.value.min().clamp_max(0 if equation.discount else torch.inf)
+    return least.where(~(cost < least * (1 - carry) - 1e-4 * least.abs()).any(), -torch.inf)
 
 
 def _bounds_along(equation: Equation, tape: Tape) -> list[Bounds]:

@@ -12,9 +12,9 @@ from hji_cli.errors import DivergedError
 from hji_cli.paths import rollout
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.path_times import PathTimes
-from hji_cli.solvers.pinn.pins import Stops, needs_anchor
+from hji_cli.solvers.pinn.pins import Stops
 from hji_cli.solvers.pinn.prizes import find_prizes
-from hji_cli.solvers.pinn.returns import Tape, lambda_returns
+from hji_cli.solvers.pinn.returns import Tape, excess, lambda_returns
 from hji_cli.solvers.pinn.scouts import Scouts
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.starts import focused_states, start_states, uniform
@@ -68,15 +68,12 @@ class Sampler:
                 torch.ones_like(points.v),
                 torch.zeros_like(points.v).bool(),
             )
-            if self.equation.objective.has_exit or needs_anchor(self.equation):
-                stops, calls = self._stops(self.pilot(n)), self.steps
+            if self.equation.objective.has_exit or self._rests:
+                stops, calls = self.pilot(n).stops, self.steps
         else:
             tape, target, weight, known = self._along_paths(solution, n)
-            points, stops = tape.points, self._stops(tape)
+            points, stops = tape.points, tape.stops
             calls = self.steps + self.times.carry_steps
-        if stops is not None and needs_anchor(self.equation):
-            # Relative value iteration: the level is moved at once, and not a step at a time.
-            target = target - (solution.value(stops.t, stops.x) - stops.value).mean().nan_to_num(0)
         finite = points.is_defined(self.equation) & target.isfinite()
         if finite.sum() < len(finite) / 4:
             raise DivergedError("the game or the value is not finite along most paths")
@@ -87,14 +84,17 @@ class Sampler:
         """Paths of about n points in all."""
         return self._follow(self.policy, self._times(n), self._starts, 0)
 
-    def _stops(self, tape: Tape) -> Stops | None:
-        """The exits, or else the ends of the paths that have best come to rest."""
+    @property
+    def _rests(self) -> bool:
+        """Whether only the paths' coming to rest, where v = 0, fixes the level of v."""
         equation = self.equation
-        if not needs_anchor(equation) or equation.is_tube:
-            return tape.exits
-        last = tape.points.rows(slice(-len(tape.cut[0]), None)).rows(tape.times[-1] >= equation.T)
-        cost = last.terms(equation)[1].abs()
-        rested = last.rows(cost <= cost.nanquantile(0.5)) if len(cost) else last
+        is_fixed = equation.discount or equation.objective.has_exit or equation.is_tube
+        return equation.endless and not is_fixed
+
+    def _at_rest(self, last: CollocationPoints) -> Stops:
+        """The half of these paths' ends that cost least."""
+        cost = last.terms(self.equation)[1].abs()
+        rested = last.rows(cost <= cost.nanmedian())
         return Stops(rested.t, rested.x, rested.g)
 
     def _in_a_box(self, solution: NetworkSolution, n: int) -> CollocationPoints:
@@ -125,12 +125,13 @@ class Sampler:
         tape = self._follow(plans.policy if plans else self.policy, times, starts, scouts)
         points, weight = tape.points, torch.ones_like(tape.points.v)
         known = torch.zeros_like(weight, dtype=torch.bool)
+        target = points.v - excess(solution, tape)
         if not (self.by_returns or scouts):
-            return tape, points.v, weight, known
+            return tape, target, weight, known
         trace_decay = torch.full_like(times[0], recipe.trace_decay)
         trace_decay[:scouts] = 1
         returns = lambda_returns(solution, tape, trace_decay)
-        target = returns if self.by_returns else points.v.clone()
+        target = returns if self.by_returns else target
         if plans:
             weight, known = plans.judge(points, returns, target, paths)
         return tape, target, weight, known
@@ -155,7 +156,7 @@ class Sampler:
         fresh = starts(times[1:].flatten()).unflatten(0, (self.steps, -1)) if has_exit else x
         taken, steps, accounts, exits = 0, [], [], []
         for step in rollout(equation, policy, times, x, None if self.by_returns else noise):
-            if has_exit or equation.discount:
+            if has_exit or equation.discount or equation.endless:
                 accounts.append((step.cost, step.carry))
             crossing, end = step.exit, self._restrained(step.x, step.end)
             cut = torch.zeros_like(step.t, dtype=torch.bool)
@@ -176,6 +177,8 @@ class Sampler:
             when, where = map(torch.cat, zip(*exits, strict=True))
             cost = equation.objective.exit_cost(when, where) if len(when) else when
             stops = Stops(when, where, cost)
+        elif self._rests:
+            stops = self._at_rest(choices[-1].rows(times[-1] >= equation.T))
         paid = tuple(map(torch.stack, zip(*accounts, strict=True)))
         return Tape(points, times, *map(torch.stack, columns), paid, stops)
 

@@ -107,8 +107,8 @@ def _for_its_kind(
         mean = points.g[settled].nanmedian().item()
         size = T * magnitude(c[settled]) + magnitude(points.g[settled] - mean)
         rate = max(size + scales.layer * magnitude(c), 1e-3 * spread) / T
-    if tape.exits is not None and len(tape.exits.t):
-        paid = tape.exits.value
+    if has_exit and tape.stops is not None and len(tape.stops.t):
+        paid = tape.stops.value
         mean = paid.nanmedian().item() if equation.endless else mean
         spread = max(spread, magnitude(paid - mean))
         if not equation.objective.has_running_cost:
