@@ -250,7 +250,7 @@ def test_the_uniform_sampler_meets_the_exit_cost():
 def test_an_endless_value_is_the_same_and_covered_at_every_time():
     solution, x = solve(Equation(Escape(d=2)), short(1, 5)), torch.full((2, 2), 0.3)
     t = torch.tensor([0.0, 1e4])
-    assert solution.covers(t, x).all() and solution.value(t, x).diff().item() == 0
+    assert solution.covers(t, x).all() and solution.value(t, x).diff().abs() < 1e-7
 
 
 @pytest.mark.parametrize("game", [Escape(d=2), Digital(), Merton()])

@@ -115,7 +115,7 @@ class Pool:
         f, c = points.terms(solution.equation)
         noisy = self.directions[rows], self.curvature[rows]
         if self.renews_noise:
-            generator = torch.Generator(c.device).manual_seed(rows.start or 0)
+            generator = torch.Generator(c.device).manual_seed(int(rows.start or 0))
             noisy = self._noise(solution, points, generator)[:2]
         jet, coefficients = solution.linearise(points, f, c, *noisy)
         alpha, beta, gamma = coefficients.unbind(1)

@@ -1,5 +1,6 @@
 """A game's own sizes, from pilot paths, so that its units do not matter."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -8,10 +9,11 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.ansatz import Scales
+from hji_cli.solvers.pinn.derived import resting_cost
 from hji_cli.solvers.pinn.drift_rates import closed_loop_rates, settled_rate, spectral_radius
 from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.returns import Tape
-from hji_cli.solvers.pinn.sampler import Sampler
+from hji_cli.solvers.pinn.sampler import Improve, Sampler
 from hji_cli.solvers.pinn.solution import CollocationPoints, greedy_for_terminal
 from hji_cli.solvers.pinn.terminal import terminal_curvature
 from hji_cli.solvers.pinn.viscosity import is_noiseless, noise_under
@@ -31,9 +33,46 @@ def measure_scales(
 ) -> tuple[Scales, CollocationPoints]:
     """The scales, and the pilot's points. `is_rough` says that g jumps or has a kink."""
     layer = _layer(equation, settings, is_rough)
-    tape, points = _pilot(equation, settings, layer, generator)
+    policy, lasts = _bowl(equation) or (partial(greedy_for_terminal, equation), math.inf)
+    tape, points = _pilot(Sampler(equation, settings, False, 0.0, generator, policy, layer))
     scales = replace(_measure(equation, points, blocks, kinds, generator), layer=layer)
-    return _for_its_kind(equation, settings, scales, tape, is_rough), points
+    if equation.endless and not equation.is_tube:
+        lasts = min(lasts, settings.recipe.kinds.value_time * equation.T)
+        size, level = scales.rate * lasts, 0.0
+        if equation.discount:
+            level = points.terms(equation)[1].nanquantile(0.25).item() / equation.discount
+        scales = replace(scales, g_mean=level, g_spread=size / 2, rate=size / equation.T)
+    return _for_its_kind(equation, scales, tape, is_rough), points
+
+
+def _bowl(equation: Equation) -> tuple[Improve, float] | None:
+    """With no end and no g, a first policy, and how long costs last under it.
+
+    It is greedy for the flattest quadratic that falls along its paths as fast as they pay.
+    """
+    if not equation.endless or equation.is_tube or equation.objective.has_exit:
+        return None
+    centre, half_width = equation.domain.centre, equation.domain.half_width
+
+    def policy(depth: float, t: Tensor, x: Tensor) -> CollocationPoints:
+        bend, zero = 2 * depth / half_width**2, torch.zeros_like(x)
+        p, hessian = bend * (x - centre), (bend + zero).diag_embed() if is_second_order else None
+        v = (p * (x - centre)).sum(1) / 2
+        return CollocationPoints(t, x, 0 * t, zero, v, p, *equation.policy(t, x, p, hessian))
+
+    x = equation.sample(256, torch.Generator(equation.device).manual_seed(0))
+    t, is_second_order = torch.zeros_like(x[:, 0]), equation.controls_noise
+    resting = resting_cost(equation, t, x)
+    least = resting_cost(equation, t[:1], centre[None]).minimum(resting.min())
+    if not 0 < (paid := (resting - least).mean().item()) < math.inf:
+        return None
+    for lasts in (equation.T * 2.0**power for power in range(-14, 0)):
+        trial = partial(policy, 3 * paid * lasts / equation.d)
+        points = trial(t, x)
+        f, c = points.terms(equation)
+        if (c - least + (f * points.p).sum(1) - equation.discount * points.v).mean() < 0:
+            return trial, lasts
+    return None
 
 
 def _layer(equation: Equation, settings: Settings, is_rough: bool) -> float:
@@ -53,13 +92,10 @@ def _layer(equation: Equation, settings: Settings, is_rough: bool) -> float:
     return min(widths, default=0.0)
 
 
-def _pilot(
-    equation: Equation, settings: Settings, layer: float, generator: torch.Generator
-) -> tuple[Tape, CollocationPoints]:
-    """The paths of the policies that are greedy for v = g, and those points that set scales."""
-    policy, domain = partial(greedy_for_terminal, equation), equation.domain
-    sampler = Sampler(equation, settings, False, 0.0, generator, policy, layer)
-    tape = sampler.pilot(min(10_000, 1_000_000 // equation.d))
+def _pilot(sampler: Sampler) -> tuple[Tape, CollocationPoints]:
+    """The paths of the first policies, and those of their points that set scales."""
+    domain = sampler.equation.domain
+    tape = sampler.pilot(min(10_000, 1_000_000 // domain.dim))
     points = tape.points
     # Those policies may fail to hold an unstable game, whose later paths will stay much nearer.
     distance = ((points.x - domain.centre) / domain.half_width).square().mean(1).sqrt()
@@ -93,16 +129,11 @@ def _measure(
     return Scales(centre.tolist(), radius.tolist(), g_mean, g_spread or rate * equation.T, rate)
 
 
-def _for_its_kind(
-    equation: Equation, settings: Settings, scales: Scales, tape: Tape, is_rough: bool
-) -> Scales:
+def _for_its_kind(equation: Equation, scales: Scales, tape: Tape, is_rough: bool) -> Scales:
     """The scales, where g and its rate of change at T say little of v."""
     T, points, has_exit = equation.T, tape.points, equation.objective.has_exit
     mean, spread, rate = scales.g_mean, scales.g_spread, scales.rate
-    if equation.endless and not equation.is_tube:
-        rate *= settings.recipe.kinds.value_time
-        spread = rate * T / 2
-    elif scales.layer and not (is_rough or has_exit):  # stiff: fast states forget g
+    if scales.layer and not (is_rough or has_exit):  # stiff: fast states forget g
         c, settled = points.terms(equation)[1], slice(len(points.t) // 2, None)
         mean = points.g[settled].nanmedian().item()
         size = T * magnitude(c[settled]) + magnitude(points.g[settled] - mean)
