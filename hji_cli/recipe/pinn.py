@@ -65,16 +65,24 @@ class PinnRecipe:
     gap_time: float = 0.007  # of the horizon: a noisy tube's gap to its bound counts over this
 
     # Without noise: λ-returns
-    trace_decay: float = 0.9  # λ
-    return_time: tuple[float, float] = (0.1, 0.1)  # τ in R + (G − v)/τ, over T: first, last
-    return_steps: tuple[int, int] = (24, 40)  # as `path_steps`
-    return_knee: float = 2.0  # as `knee`, in mean residuals
+    return_time: float = 0.1  # τ in R + (G − v)/τ, over the horizon
+    avoid_time: float = 0.25  # the same in an avoid tube
+    reach_time: float = 0.08  # and in other tubes
+    trace_decay: float = 0.9  # λ, but in a tube
+    trace_time: float = 1.7  # how far ahead a tube's return reaches, dt/(1 − λ), over τ
+    return_steps: tuple[int, int] = (28, 44)  # as `path_steps`
+    steps_per_radian: float = 14.0  # at least, along a tube's path that the drift bends
+    return_knee: float = 1.0  # as `knee`, in mean residuals
     return_late_share: float = 0.5  # as `late_share`
     return_seconds: float = 100.0  # as `seconds_by_states`
-    return_width: tuple[int, int] = (64, 96)  # of the network, in a short run and in a long one
+    # The network's width and depth: in a short run, and in a long one.
+    return_sizes: tuple[tuple[int, int], tuple[int, int]] = ((64, 4), (72, 5))
     avoid_restarts: float = 12.0  # as `restarts`, in an avoid tube
-    reach_restarts: float = 0.0  # in other tubes, where a path may move away and come back
-    focus: float = 0.3  # of the starts are chosen where v is near zero and off its bound
-    caution: float = 0.0  # near zero, a value that flatters the control counts this much more
-    look_ahead: tuple[float, ...] = (0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.7, 1.0)  # shares of it:
-    foresight: float = 1.5  # the longest look ahead, in the drift's own time scale; at most T
+    reach_restarts: float = 1.0  # in other tubes, where a path may move away and come back
+    kicks: float = 1.5  # how often in a horizon a path is pushed aside
+    kick_size: float = 0.15  # the largest push in each state; the least is a tenth of it
+    focus: float = 0.4  # of the starts are chosen where v is near zero and off its bound
+    overshoot: float = 0.2  # the weight of passing a tube's upper bound, where it is the value
+    caution: float = 1.5  # late and near zero, flattering the control weighs this much more
+    look_ahead: tuple[float, ...] = (0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.7, 1.0)  # of the time left
+    straight: float = 1.0  # a drift that turns by fewer radians in the horizon is looked along

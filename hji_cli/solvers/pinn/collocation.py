@@ -32,11 +32,12 @@ class Pool:
         generator: torch.Generator,
         stops: Stops | None = None,
         known: Tensor | None = None,
+        caution: float = 0.0,
     ):
         """`probes` is the number of noise directions in a step: none if `target` is a return."""
         equation, recipe = solution.equation, settings.recipe.pinn
         self.recipe, self.robust = recipe, settings.schedule.loss == "robust"
-        self.target, self.by_returns = target, not probes
+        self.target, self.by_returns, self.caution = target, not probes, caution
         self.kinds, self.viscosity, self.probes = settings.recipe.kinds, viscosity, probes
         earned = target.where(known, torch.nan) if known is not None and known.any() else None
         self.points, self.pins = pin(solution, settings, points, stops, earned, generator)
@@ -133,10 +134,10 @@ class Pool:
             free = bounds.clip(points.v) == points.v
             alpha, beta, gamma = (term * free * weight * rate for term in (alpha, beta, gamma))
             weight, gaps = torch.full_like(c, 1 / rate), Bounds(None, None)
-            if self.recipe.caution and solution.equation.is_tube:
+            if self.caution and solution.equation.is_tube:
                 lead = solution.equation.objective.lead
                 near = torch.exp(-(target / (0.2 * ansatz.spec.scales.g_spread)).square())
-                weight = weight * (1 + self.recipe.caution * near * (lead(points.v - target) > 0))
+                weight = weight * (1 + self.caution * near * (lead(points.v - target) > 0))
         else:
             gaps = bounds
         alpha, gamma = alpha - relaxation * u, gamma + relaxation * (target - base)
@@ -151,10 +152,9 @@ class Pool:
         ]
         kappa = u / time
         if self.by_returns and bounds.upper is not None:
-            # Where the return is the bound itself, v may pass it for free, and is clipped to it.
-            kappa = 0 * u
-            limits[0] = limits[0].where(target < bounds.upper, 0)
-            if bounds.lower is not None:
-                limits[1] = limits[1].where(target > bounds.lower, 0)
+            # Where the return is the bound itself, v may pass it cheaply, and is clipped to it.
+            leak = self.recipe.overshoot * relaxation
+            kappa = leak * u
+            limits[0] = limits[0].where(target != bounds.upper, leak * (target - base) * weight)
         weighted = [term * weight for term in (alpha, beta, gamma, kappa)]
         return System(jet, torch.stack([*weighted, *limits], 1)), weight

@@ -33,9 +33,9 @@ def design(
     width, depth, waves = _size(equation, settings.recipe.pinn, max(map(len, blocks)), len(blocks))
     if len(blocks) == 1 and repays_width(equation, settings, seconds):
         width = max(width, 48)  # a narrower one stalls at about 3e-4
-    if by_returns(equation, settings) and len(blocks) == 1:
+    if by_returns(equation, settings) and len(blocks) == 1 and equation.d <= MANY_STATES:
         wide = repays_width(equation, settings, seconds)
-        width, depth, waves = settings.recipe.pinn.return_width[wide], 4, False
+        width, depth = settings.recipe.pinn.return_sizes[wide]
     if settings.schedule.effort >= 3:
         width = 16 * math.ceil(width / 12)
     waves = (waves and asked.scaled) or bool(equation.game.periodic)
@@ -80,9 +80,9 @@ def _is_rough(equation: Equation, settings: Settings) -> bool:
     """Whether g jumps or has a kink. Built on it, v would keep that, unseen by any residual.
 
     At a tip a tube is held up by its floor, and it gains much from keeping g as it is. Returns do
-    see kinks, and an avoid tube's value is g itself wherever paths move away from the obstacle.
+    see kinks, and near an obstacle the value often is g itself.
     """
-    if by_returns(equation, settings) and not equation.control_minimises:
+    if by_returns(equation, settings) and equation.objective.avoids:
         return False
     if not equation.is_tube and any(
         each.method == "terminal_cost" and each.kind == "jump" for each in equation.irregularities
@@ -110,9 +110,10 @@ def _further_inputs(
     derived = choose_derived(equation, layer, by_returns(equation, settings))
     spec, recipe = FeatureSpec(own=equation.has_features, derived=derived), settings.recipe.pinn
     if equation.is_tube and by_returns(equation, settings) and not equation.endless:
-        # A straight line follows a path only until the drift has bent it.
-        reach = equation.T / max(1.0, spectral_radius(equation) * equation.T / recipe.foresight)
-        spec = replace(spec, look_ahead=[share * reach for share in recipe.look_ahead])
+        # Where paths bend, or must skirt an obstacle on the way, these inputs mislead the policy.
+        is_straight = spectral_radius(equation) * equation.T < recipe.straight
+        if is_straight and equation.objective.kind != "reach-avoid":
+            spec = replace(spec, look_ahead=[share * equation.T for share in recipe.look_ahead])
     raw = Features(equation, spec).raw(points.t, points.x)
     mean = [column.nanmedian().item() for column in raw.T]
     spread = [2 * magnitude(column - m) or 1.0 for column, m in zip(raw.T, mean, strict=True)]

@@ -28,6 +28,7 @@ def growth_rate(equation: Equation) -> float:
     return (_log_growth(equation, flow) / dt).nan_to_num(0.0).quantile(0.75).item()
 
 
+@lru_cache(maxsize=1)
 def spectral_radius(equation: Equation) -> float:
     """The largest modulus of an eigenvalue, at a typical point."""
     return _log_growth(equation, _jacobian(equation)).exp().nan_to_num(0.0).median().item()

@@ -40,6 +40,12 @@ def by_returns(equation: Equation, settings: Settings) -> bool:
     return on_paths and is_noiseless(equation)
 
 
+def return_time(equation: Equation, recipe: PinnRecipe) -> float:
+    """τ in R + (G − v)/τ."""
+    by_kind = {"cost": recipe.return_time, "avoid": recipe.avoid_time}
+    return equation.T * by_kind.get(equation.objective.kind, recipe.reach_time)
+
+
 def usual_seconds(equation: Equation, settings: Settings) -> float:
     """Nominal, on two cores. A value that strong noise smooths is easy in any dimension."""
     recipe = settings.recipe.pinn
@@ -91,9 +97,9 @@ def make_plan(
         long = repays_compiling(4 * schedule.iterations * steps * step, recipe)
     per_point = blocks * (2 + probes) * network.widths[0] + 8 * equation.d
     room = int(recipe.pool_floats * (10 if gpu else 1) // per_point)
-    visits = 4 if long and blocks == 1 else 2  # to each point
+    visits = 2 if not long or blocks > 1 else 4 if probes else 3  # to each point
     points = settings.sampler.points or min(room, batch * steps // visits)
-    last_points = settings.sampler.points or min(room, (4 if probes else 2) * points)
+    last_points = settings.sampler.points or min(room, 4 * points if probes else 3 * points // 2)
     floats = {
         "sampler.points": last_points * per_point,
         "schedule.batch": 4 * batch * blocks * (2 + probes) * sum(network.widths),

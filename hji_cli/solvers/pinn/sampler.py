@@ -11,8 +11,10 @@ from torch import Tensor
 from hji_cli.errors import DivergedError
 from hji_cli.paths import rollout
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.drift_rates import spectral_radius
 from hji_cli.solvers.pinn.path_times import PathTimes
 from hji_cli.solvers.pinn.pins import Stops
+from hji_cli.solvers.pinn.plan import return_time
 from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.returns import Tape, excess, lambda_returns
 from hji_cli.solvers.pinn.scouts import Scouts
@@ -56,6 +58,9 @@ class Sampler:
         self.fidelity = float(np.interp(done, self.recipe.polish, (0, 1)))
         first, last = self.recipe.return_steps if by_returns else self.recipe.path_steps
         self.steps = round(first + self.fidelity * (last - first))
+        if by_returns and equation.is_tube and not equation.endless:
+            turning = self.recipe.steps_per_radian * spectral_radius(equation) * equation.T
+            self.steps = max(self.steps, min(round(turning), 2 * last))
         self.policy = policy
         self.times = PathTimes(equation, settings, self.steps, policy, layer, generator)
 
@@ -128,7 +133,7 @@ class Sampler:
         target = points.v - excess(solution, tape)
         if not (self.by_returns or scouts):
             return tape, target, weight, known
-        trace_decay = torch.full_like(times[0], recipe.trace_decay)
+        trace_decay = torch.full_like(times[0], self._trace_decay)
         trace_decay[:scouts] = 1
         returns = lambda_returns(solution, tape, trace_decay)
         target = returns if self.by_returns else target
@@ -170,6 +175,10 @@ class Sampler:
                 cut = uniform(x, generator) < crossing.chance
                 step.end, own = fresh[step.index].where(cut[:, None], end), cut & (wander == 0)
                 exits.append(((step.t + crossing.after)[own], crossing.x[own]))
+            if self.by_returns and equation.is_tube:
+                kicked = uniform(x, generator) < recipe.kicks / self.steps
+                kicked[:scouts] = False
+                step.end, cut = self._kicked(step.end, kicked), cut | kicked
             steps.append((step.choice, step.middle, end, step.noise, cut))
         choices, *columns = zip(*steps, strict=True)
         points, stops = CollocationPoints(*map(torch.cat, zip(*choices, strict=True))), None
@@ -181,6 +190,15 @@ class Sampler:
             stops = self._at_rest(choices[-1].rows(times[-1] >= equation.T))
         paid = tuple(map(torch.stack, zip(*accounts, strict=True)))
         return Tape(points, times, *map(torch.stack, columns), paid, stops)
+
+    @property
+    def _trace_decay(self) -> float:
+        """λ. In a tube, a return reaches about as far ahead as the time over which it counts."""
+        equation, recipe = self.equation, self.recipe
+        if not equation.is_tube:
+            return recipe.trace_decay
+        reach = recipe.trace_time * return_time(equation, recipe) / equation.T
+        return max(0.0, 1 - 1 / (reach * self.steps))
 
     @property
     def _restart_chance(self) -> float:
@@ -199,6 +217,12 @@ class Sampler:
         return (bounds.clip(points.v + slack) != points.v + slack) | (
             bounds.clip(points.v) != points.v
         )
+
+    def _kicked(self, x: Tensor, chosen: Tensor) -> Tensor:
+        """Noiseless paths gather on surfaces, and the policy needs v's slope across those too."""
+        size = self.recipe.kick_size * chosen * 0.1 ** uniform(x, self.generator)
+        push = torch.empty_like(x).normal_(generator=self.generator) * ~self.equation.parameters
+        return self.equation.project(x + size[:, None] * push * self.equation.domain.half_width)
 
     def _restrained(self, x: Tensor, moved: Tensor) -> Tensor:
         """Keep paths finite under early policies, and under drifts too fast for the step."""

@@ -16,6 +16,7 @@ from hji_cli.solvers.budget import Budget
 from hji_cli.solvers.finiteness import refuse_infinite_value
 from hji_cli.solvers.pinn import stored
 from hji_cli.solvers.pinn.ansatz import Ansatz
+from hji_cli.solvers.pinn.blocks import with_kind
 from hji_cli.solvers.pinn.collocation import Pool
 from hji_cli.solvers.pinn.compiler import Function, accelerate
 from hji_cli.solvers.pinn.cost import Cost
@@ -23,7 +24,13 @@ from hji_cli.solvers.pinn.coverage import Coverage
 from hji_cli.solvers.pinn.design import adopt, design
 from hji_cli.solvers.pinn.drift_rates import growth_rate
 from hji_cli.solvers.pinn.network import Network
-from hji_cli.solvers.pinn.plan import Plan, make_plan, repays_compiling, schedule_length
+from hji_cli.solvers.pinn.plan import (
+    Plan,
+    make_plan,
+    repays_compiling,
+    return_time,
+    schedule_length,
+)
 from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.schedule import Schedule
@@ -50,6 +57,7 @@ class Training(Solver):
         seconds: float | None = None,
     ):
         generator, like = _generator(equation, settings.seed), equation.domain.lower
+        settings = with_kind(equation, settings, warm_start and warm_start.settings)
         if warm_start is None:
             ansatz, network = design(equation, settings, seconds, generator)
         else:
@@ -132,6 +140,7 @@ class Training(Solver):
     ) -> Self:
         assert solution is not None
         self, last = cls.__new__(cls), NetworkSolution.from_state(equation, solution)
+        settings = with_kind(equation, settings, last.settings)
         self._set_up(equation, settings, Plan(**state["plan"]), last.ansatz, last.network)
         self.optimizer_state, self.frozen, self.bases = (
             state[name].to(equation.domain.lower, copy=True) for name in stored.OPTIMIZER
@@ -156,8 +165,18 @@ class Training(Solver):
             a, b = equation.random_actions(n, generator)
             points = points._replace(a=a, b=b)
         viscosity = added_viscosity(equation, self.recipe, schedule.maturity)
+        caution = self.recipe.caution * sampler.fidelity
         pool = Pool(
-            policies, settings, points, target, viscosity, plan.probes, generator, stops, known
+            policies,
+            settings,
+            points,
+            target,
+            viscosity,
+            plan.probes,
+            generator,
+            stops,
+            known,
+            caution,
         )
         system, _ = pool.system(policies, slice(None), pool.points, self._relaxation)
         assert system.jet.shape[2] == 2 + plan.probes  # compiled code does not check its shapes
@@ -176,8 +195,8 @@ class Training(Solver):
         """
         recipe, T, maturity = self.recipe, self.equation.T, self.schedule.maturity
         if self.plan.by_returns:
-            T *= self.settings.recipe.kinds.return_time_share if self.equation.endless else 1
-            return 1 / (T * float(np.interp(maturity, recipe.polish, recipe.return_time)))
+            share = self.settings.recipe.kinds.return_time_share if self.equation.endless else 1
+            return 1 / (share * return_time(self.equation, recipe))
         if self.settings.schedule.loss == "mse":
             return 0.0
         foldings = growth_rate(self.equation) * T
