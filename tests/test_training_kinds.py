@@ -19,10 +19,16 @@ from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import NetworkSettings, SamplerSettings, ScheduleSettings, Settings
 
 
-def short(iterations=14, steps=40, **settings):
+def short(iterations=20, steps=60, sampler="rollout", **settings):
     schedule = ScheduleSettings(iterations=iterations, steps=steps, batch=192)
     network = NetworkSettings(width=24, depth=3)
-    return Settings(schedule=schedule, network=network, compile="never", **settings)
+    return Settings(
+        schedule=schedule,
+        network=network,
+        sampler=SamplerSettings(sampler, 4000),
+        compile="never",
+        **settings,
+    )
 
 
 def cube(d):
@@ -243,7 +249,7 @@ def test_the_direct_pinn_follows_noise_that_the_control_sets():
 
 def test_the_uniform_sampler_meets_the_exit_cost():
     game = Escape(d=2)
-    settings = short(sampler=SamplerSettings(kind="uniform"))
+    settings = short(sampler="uniform")
     assert error(solve(Equation(game), settings), game) < 2e-2
 
 

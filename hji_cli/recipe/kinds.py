@@ -16,7 +16,7 @@ class KindsRecipe:
 
     # Short paths
     stride: float = 0.7  # the longest step, in the fastest time scale of the closed loop
-    carried_share: float = 0.5  # of a stiff game's late starts are carried there from t = 0
+    carried_share: float = 0.5  # of the short paths that start late are carried there from t = 0
     carry_steps: int = 16  # in which that is done
 
     # No end; times are shares of the settling time

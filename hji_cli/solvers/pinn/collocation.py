@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hji_cli.problem.objective import Bounds
-from hji_cli.solvers.pinn.derived import time_pieces
+from hji_cli.solvers.pinn.derived import brevity
 from hji_cli.solvers.pinn.pins import Stops, pin
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.step import System
@@ -14,7 +14,6 @@ from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
 
 TRIAL_POINTS = 256  # on which Hutchinson's noise is measured, shared among the blocks
-BRIEF_WEIGHT = 10.0  # a brief piece of the horizon weighs this times its share of it
 UNBOUNDED = 1e30
 
 
@@ -42,7 +41,11 @@ class Pool:
         earned = target.where(known, torch.nan) if known is not None and known.any() else None
         self.points, self.pins = pin(solution, settings, points, stops, earned, generator)
         points, self.has_pins = self.points, earned is not None or not solution.ansatz.hard
-        self.time_weight = self._time_weight(solution)
+        weight = brevity(equation, points.t)
+        if solution.ansatz.spec.scales.layer and not solution.ansatz.hard:
+            # Points crowd into a rough g's layer, where residuals are large.
+            weight = weight * (1 - points.t / equation.T) ** self.kinds.layer_weight
+        self.time_weight = weight.where(self.pins.rate == 0, 1)
         self.bounds = (
             equation.bounds(points.t, points.x) if equation.is_tube else Bounds(None, None)
         )
@@ -79,17 +82,6 @@ class Pool:
                 self.correction = many - few
                 self.corrected_rows = 4 + probes + min(columns, recipe.correction_probes)
 
-    def _time_weight(self, solution: NetworkSolution) -> Tensor | None:
-        """Points crowd into a rough g's layer and into brief pieces, where residuals are large."""
-        equation, ansatz, t = solution.equation, solution.ansatz, self.points.t
-        weight, pieces = torch.ones_like(t), time_pieces(equation)
-        if is_rough := ansatz.spec.scales.layer and not ansatz.hard:
-            weight = (1 - t / equation.T) ** self.kinds.layer_weight
-        for start, end in pieces:
-            share = min(1.0, BRIEF_WEIGHT * (end - start) / equation.T)
-            weight = weight.where((t < start) | (t >= end), share * weight)
-        return weight.where(self.pins.rate == 0, 1) if is_rough or pieces else None
-
     def _noise(
         self, solution: NetworkSolution, points: CollocationPoints, generator: torch.Generator
     ) -> tuple[Tensor, Tensor, int]:
@@ -123,8 +115,7 @@ class Pool:
         gamma = gamma + self.correction[rows]
         weight = 1 / (rate + (f * points.p).abs().sum(1)) if self.robust else torch.ones_like(c)
         pins = self.pins.rate[rows]
-        if self.time_weight is not None:
-            weight = weight * self.time_weight[rows]
+        weight = weight * self.time_weight[rows]
         # v = base + u·N, and a gap in v counts as a residual once it is divided by a time.
         base, u = ansatz.value(points.t, points.g, 0.0), beta
         bounds = Bounds(*(bound if bound is None else bound[rows] for bound in self.bounds))

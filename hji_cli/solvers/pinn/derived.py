@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 
+BRIEF = 0.1  # of the horizon
 PIECES = 16  # of the horizon, at most
 NEAREST = 0.01  # in half-widths: a logarithm levels off this near its edge. Weights depend on it
 
@@ -46,6 +47,14 @@ def time_pieces(equation: Equation) -> list[tuple[float, float]]:
     return sorted((each for each in pieces if each[0] < each[1]), key=lambda p: p[1] - p[0])[
         :PIECES
     ]
+
+
+def brevity(equation: Equation, t: Tensor) -> Tensor:
+    """A weight (n,) that is small in a brief piece of the horizon, where points crowd."""
+    weight = torch.ones_like(t)
+    for start, end in time_pieces(equation):
+        weight[(t >= start) & (t < end)] = min(1.0, (end - start) / (BRIEF * equation.T))
+    return weight
 
 
 def resting_cost(equation: Equation, t: Tensor, x: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ def closed_loop_rates(
 ) -> tuple[Tensor, Tensor]:
     """How fast each state answers a change of all states, and a change of itself, both (d,).
 
-    They are medians, so a policy's switching surfaces do not count.
+    They are quantiles, so a policy's switching surfaces do not count.
     """
     t, usual = _probes(equation)
     t, x = t.repeat_interleave(4), (usual if x is None else x).repeat_interleave(4, 0)
@@ -50,7 +50,7 @@ def closed_loop_rates(
     f, nudged = equation.drift(t, x, actions.a, actions.b).chunk(2)
     slopes = ((nudged - f) / nudge).nan_to_num(0.0, 0.0, 0.0)
     own = slopes.unflatten(0, (-1, 4)).mean(1)
-    return slopes.abs().quantile(0.6, dim=0), own.median(0).values.abs()
+    return slopes.abs().quantile(0.7, dim=0), own.median(0).values.abs()
 
 
 def settled_rate(equation: Equation, policy: Callable[[Tensor, Tensor], Actions]) -> float:

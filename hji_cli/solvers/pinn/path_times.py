@@ -52,6 +52,7 @@ class PathTimes:
                 self.longest = min(self.longest, first + fidelity * (last - first))
             end = self._log_uniform(like, kinds.shortest * min(most, 1.0), most)
             end[choice < kinds.full_share] = min(most, 1.0)
+            end = end.where(choice < kinds.carried_share, end.clamp_max(self.longest))
             start = (end - self.longest).relu()
         else:
             if self.layer:
@@ -74,7 +75,7 @@ class PathTimes:
         """The starts of short paths, some moved to about where play from t = 0 is by then."""
         if not self.carry_steps:
             return x
-        if not self.equation.endless:  # the domain matters at every time
+        if not self.equation.endless:  # the domain itself matters at late times too
             until = until * (uniform(x, self.generator) < self.kinds.carried_share)
         dt = (until[:, None] / self.carry_steps).minimum(self.longest_steps)
         for step in range(self.carry_steps):

@@ -9,21 +9,18 @@ import torch
 from torch import Tensor
 
 from hji_cli.errors import DivergedError
-from hji_cli.paths import rollout
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.drift_rates import spectral_radius
 from hji_cli.solvers.pinn.path_times import PathTimes
 from hji_cli.solvers.pinn.pins import Stops
 from hji_cli.solvers.pinn.plan import return_time
 from hji_cli.solvers.pinn.prizes import find_prizes
+from hji_cli.solvers.pinn.recorder import Improve, Recorder, comes_to_rest
 from hji_cli.solvers.pinn.returns import Tape, excess, lambda_returns
 from hji_cli.solvers.pinn.scouts import Scouts
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.starts import focused_states, start_states, uniform
-from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
-
-Improve = Callable[[Tensor, Tensor], CollocationPoints]
 
 
 class Sample(NamedTuple):
@@ -68,12 +65,9 @@ class Sampler:
         """n points in random order, of which the first `held_out` do not recur."""
         if self.settings.sampler.kind == "uniform":
             points, calls, stops = self._in_a_box(solution, n), 1, None
-            target, weight, known = (
-                points.v,
-                torch.ones_like(points.v),
-                torch.zeros_like(points.v).bool(),
-            )
-            if self.equation.objective.has_exit or self._rests:
+            target, weight = points.v, torch.ones_like(points.v)
+            known = torch.zeros_like(weight, dtype=torch.bool)
+            if self.equation.objective.has_exit or comes_to_rest(self.equation):
                 stops, calls = self.pilot(n).stops, self.steps
         else:
             tape, target, weight, known = self._along_paths(solution, n)
@@ -88,19 +82,6 @@ class Sampler:
     def pilot(self, n: int) -> Tape:
         """Paths of about n points in all."""
         return self._follow(self.policy, self._times(n), self._starts, 0)
-
-    @property
-    def _rests(self) -> bool:
-        """Whether only the paths' coming to rest, where v = 0, fixes the level of v."""
-        equation = self.equation
-        is_fixed = equation.discount or equation.objective.has_exit or equation.is_tube
-        return equation.endless and not is_fixed
-
-    def _at_rest(self, last: CollocationPoints) -> Stops:
-        """The half of these paths' ends that cost least."""
-        cost = last.terms(self.equation)[1].abs()
-        rested = last.rows(cost <= cost.nanmedian())
-        return Stops(rested.t, rested.x, rested.g)
 
     def _in_a_box(self, solution: NetworkSolution, n: int) -> CollocationPoints:
         equation, centre = self.equation, self.equation.domain.centre
@@ -144,52 +125,10 @@ class Sampler:
     def _follow(
         self, policy: Improve, times: Tensor, starts: Callable[[Tensor], Tensor], scouts: int
     ) -> Tape:
-        equation, recipe, generator = self.equation, self.recipe, self.generator
-        x, has_exit = self.times.carried(starts(times[0]), times[0]), equation.objective.has_exit
-        wander = torch.zeros_like(times[0])
-        if not self.by_returns:
-            wander = recipe.wander * uniform(x, generator) ** (1 + 4 * self.fidelity)
-            wander[:scouts] = 0
-        if has_exit:  # v meets the exit cost only where the game's own paths leave
-            wander[::2] = 0
-        added = wander[:, None] * equation.domain.half_width / math.sqrt(equation.T)
-
-        def noise(t: Tensor, x: Tensor, actions: CollocationPoints) -> Tensor:
-            return noise_under(equation, t, x, actions, added).increment(generator)
-
-        spare = starts(times[len(times) // 3]) if self._restart_chance else x
-        fresh = starts(times[1:].flatten()).unflatten(0, (self.steps, -1)) if has_exit else x
-        taken, steps, accounts, exits = 0, [], [], []
-        for step in rollout(equation, policy, times, x, None if self.by_returns else noise):
-            if has_exit or equation.discount or equation.endless:
-                accounts.append((step.cost, step.carry))
-            crossing, end = step.exit, self._restrained(step.x, step.end)
-            cut = torch.zeros_like(step.t, dtype=torch.bool)
-            step.end = end
-            if self._restart_chance:
-                cut = self._on_bound(step.choice) & (uniform(x, generator) < self._restart_chance)
-                cut[:scouts] = False
-                order = taken + cut.cumsum(0)
-                step.end, taken = spare[order % len(spare)].where(cut[:, None], end), order[-1]
-            if crossing is not None:
-                cut = uniform(x, generator) < crossing.chance
-                step.end, own = fresh[step.index].where(cut[:, None], end), cut & (wander == 0)
-                exits.append(((step.t + crossing.after)[own], crossing.x[own]))
-            if self.by_returns and equation.is_tube:
-                kicked = uniform(x, generator) < recipe.kicks / self.steps
-                kicked[:scouts] = False
-                step.end, cut = self._kicked(step.end, kicked), cut | kicked
-            steps.append((step.choice, step.middle, end, step.noise, cut))
-        choices, *columns = zip(*steps, strict=True)
-        points, stops = CollocationPoints(*map(torch.cat, zip(*choices, strict=True))), None
-        if exits:
-            when, where = map(torch.cat, zip(*exits, strict=True))
-            cost = equation.objective.exit_cost(when, where) if len(when) else when
-            stops = Stops(when, where, cost)
-        elif self._rests:
-            stops = self._at_rest(choices[-1].rows(times[-1] >= equation.T))
-        paid = tuple(map(torch.stack, zip(*accounts, strict=True)))
-        return Tape(points, times, *map(torch.stack, columns), paid, stops)
+        how = self.by_returns, self.fidelity, self.steps
+        recorder = Recorder(self.equation, self.recipe, *how, starts, self.generator)
+        x = self.times.carried(starts(times[0]), times[0])
+        return recorder.follow(policy, times, x, scouts)
 
     @property
     def _trace_decay(self) -> float:
@@ -199,37 +138,6 @@ class Sampler:
             return recipe.trace_decay
         reach = recipe.trace_time * return_time(equation, recipe) / equation.T
         return max(0.0, 1 - 1 / (reach * self.steps))
-
-    @property
-    def _restart_chance(self) -> float:
-        """In each step. Little depends on where a tube's path goes once it rests on a bound."""
-        recipe, equation = self.recipe, self.equation
-        if not equation.is_tube:
-            return 0.0
-        if not self.by_returns:
-            return recipe.restarts / self.steps
-        rate = recipe.reach_restarts if equation.control_minimises else recipe.avoid_restarts
-        return rate / self.steps
-
-    def _on_bound(self, points: CollocationPoints) -> Tensor:
-        slack = 0.02 * points.g.std() if self.by_returns else 0.0
-        bounds = self.equation.bounds(points.t, points.x)
-        return (bounds.clip(points.v + slack) != points.v + slack) | (
-            bounds.clip(points.v) != points.v
-        )
-
-    def _kicked(self, x: Tensor, chosen: Tensor) -> Tensor:
-        """Noiseless paths gather on surfaces, and the policy needs v's slope across those too."""
-        size = self.recipe.kick_size * chosen * 0.1 ** uniform(x, self.generator)
-        push = torch.empty_like(x).normal_(generator=self.generator) * ~self.equation.parameters
-        return self.equation.project(x + size[:, None] * push * self.equation.domain.half_width)
-
-    def _restrained(self, x: Tensor, moved: Tensor) -> Tensor:
-        """Keep paths finite under early policies, and under drifts too fast for the step."""
-        centre, half_width = self.equation.domain.centre, self.equation.domain.half_width
-        stride, reach = 2 * half_width + 0.3 * (x - centre).abs(), self.recipe.farthest * half_width
-        moved = moved.where(moved.isfinite(), centre).clamp(x - stride, x + stride)
-        return moved.clamp(centre - reach, centre + reach)
 
     def _starts(self, t: Tensor) -> Tensor:
         return start_states(self.equation, self.settings, t, self.generator)

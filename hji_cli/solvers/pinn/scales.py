@@ -9,11 +9,12 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.ansatz import Scales
-from hji_cli.solvers.pinn.derived import resting_cost
+from hji_cli.solvers.pinn.derived import brevity, resting_cost
 from hji_cli.solvers.pinn.drift_rates import closed_loop_rates, settled_rate, spectral_radius
 from hji_cli.solvers.pinn.prizes import find_prizes
+from hji_cli.solvers.pinn.recorder import Improve
 from hji_cli.solvers.pinn.returns import Tape
-from hji_cli.solvers.pinn.sampler import Improve, Sampler
+from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.solution import CollocationPoints, greedy_for_terminal
 from hji_cli.solvers.pinn.terminal import terminal_curvature
 from hji_cli.solvers.pinn.viscosity import is_noiseless, noise_under
@@ -121,7 +122,8 @@ def _measure(
     directions = noise_under(equation, points.t, points.x, points).directions(2, generator)
     curvature = terminal_curvature(equation, points.x, directions)
     f, c = points.terms(equation)
-    rate = magnitude(c + (f * points.dg).sum(1) + curvature - equation.discount * points.g)
+    change = c + (f * points.dg).sum(1) + curvature - equation.discount * points.g
+    rate = magnitude(change * brevity(equation, points.t))
     g_mean = points.g.nanmedian().item()
     g_spread = magnitude(points.g - g_mean)
     rate = max(rate, 0.01 * g_spread / equation.T) or 1 / equation.T
@@ -136,7 +138,9 @@ def _for_its_kind(equation: Equation, scales: Scales, tape: Tape, is_rough: bool
     if scales.layer and not (is_rough or has_exit):  # stiff: fast states forget g
         c, settled = points.terms(equation)[1], slice(len(points.t) // 2, None)
         mean = points.g[settled].nanmedian().item()
-        size = T * magnitude(c[settled]) + magnitude(points.g[settled] - mean)
+        size = T * magnitude((c * brevity(equation, points.t))[settled]) + magnitude(
+            points.g[settled] - mean
+        )
         rate = max(size + scales.layer * magnitude(c), 1e-3 * spread) / T
     if has_exit and tape.stops is not None and len(tape.stops.t):
         paid = tape.stops.value
