@@ -41,10 +41,6 @@ class ValueFunction:
         self.solution, self.extrapolate = solution, extrapolate
         self.equation, self.game = solution.equation, solution.equation.game
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy records its own replays."""
-        return {name: v for name, v in vars(self).items() if name not in ("_feedback", "_filter")}
-
     def value(self, t: Any, x: Any) -> Any:
         """v, (…)."""
         query = self._covered(self._query(t, x))
