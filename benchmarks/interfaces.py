@@ -7,12 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 from commands import timed
 
 import hji_cli
-from hji_cli.games.air3d import Air3D
 
 SHORT = {"iterations": 5, "steps": 20}  # an interface's time depends on sizes, not on accuracy
 
@@ -60,8 +58,13 @@ def commands(folder: Path) -> None:
 
 
 def library(folder: Path) -> None:
-    once("`load`", lambda: hji_cli.load(folder / "pubsub3"))
+    # Only here, since a command's peak memory counts what its parent held.
+    import onnxruntime
+
+    from hji_cli.games.air3d import Air3D
+
     result, x = hji_cli.load(folder / "pubsub3"), np.zeros(3)
+    once("`load`, once torch is imported", lambda: hji_cli.load(folder / "pubsub3"))
     in_a_loop("`control` on one state of 3", lambda: result.control(0.1, x))
     once("`export` to .pt2", lambda: result.export(folder / "controller.pt2"))
     once("`export` to ONNX", lambda: result.export(folder / "controller.onnx"))

@@ -75,7 +75,7 @@ class Plane:
         axes.set_title(time_label(self.equation, t))
         width, height = self.upper - self.lower
         # Sides of like length are probably in one unit, so circles should stay round.
-        axes.set_box_aspect(height / width if 0.7 < height / width <= 1.2 else 1)
+        axes.set_box_aspect(height / width if 0.7 < height / width <= 1.4 else 1)
         axes.locator_params(nbins=5)
         axes.label_outer()
 
