@@ -22,50 +22,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from slalom import Slalom, clearance, goal
 
-from hji_cli import Ball, Box, Game
 from hji_cli.games.air3d import Air3D
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.grid import solve_grid
 from hji_cli.solvers.settings import GridSettings
-
-POSTS = [(0.0, 0.0, 0.6), (-1.0, 1.3, 0.4), (0.8, -1.4, 0.5)]  # centres and radii
-
-
-def goal(x, xp):
-    """Negative at the goal. `xp` is torch or jax.numpy."""
-    return xp.hypot(x[..., 0] - 2, x[..., 1] - 0.5) - 0.5
-
-
-def clearance(x, xp):
-    """Negative in a post, or beyond the speed limits."""
-    least = 3 * (1.1 - abs(x[..., 2] - 1))
-    for east, north, radius in POSTS:
-        least = xp.minimum(least, xp.hypot(x[..., 0] - east, x[..., 1] - north) - radius)
-    return least
-
-
-class Slalom(Game):
-    """A car with a position, a speed and a heading must pass the posts in a wind."""
-
-    def __init__(self):
-        super().__init__(
-            domain=Box([-3.0, -3.0, 0.0, -math.pi], [3.0, 3.0, 2.0, math.pi]),
-            horizon=3.0,
-            control=Box([-1.0, -1.5], [1.0, 1.5]),
-            disturbance=Ball(2, 0.1),
-            periodic=[3],
-        )
-
-    def drift(self, t, x, a, b):
-        velocity = x[:, 2:3] * torch.stack([x[:, 3].cos(), x[:, 3].sin()], 1)
-        return torch.cat([velocity + b, a], 1)
-
-    def target(self, t, x):
-        return goal(x, torch)
-
-    def obstacle(self, t, x):
-        return clearance(x, torch)
 
 
 class SlalomDynamics(hj.ControlAndDisturbanceAffineDynamics):
@@ -93,8 +55,8 @@ def peer_grid(lower, upper, shape):
 
 
 def peer_air3d(shape):
-    """The arguments of `hj.step`."""
-    grid = peer_grid([-8.0, -12.0, 0.0], [22.0, 12.0, 2 * math.pi], shape)
+    """The arguments of `hj.step`. Paths leave a tighter box, which then errs by 2e-2."""
+    grid = peer_grid([-12.0, -16.0, 0.0], [26.0, 16.0, 2 * math.pi], shape)
     tube = hj.solver.backwards_reachable_tube
     settings = hj.SolverSettings.with_accuracy("very_high", hamiltonian_postprocessor=tube)
     obstacle = jnp.linalg.norm(grid.states[..., :2], axis=-1) - 5
@@ -168,8 +130,8 @@ def compare(game, problem, shapes, efforts):
 
 def main():
     torch.set_num_threads(1)
-    shapes = [(31, 25, 24), (45, 37, 36), (61, 49, 50), (89, 71, 72)]
-    curve = compare(Air3D(), peer_air3d, shapes, [0.02, 0.08, 0.25, 2])
+    shapes = [(31, 27, 24), (45, 39, 36), (61, 51, 48), (89, 75, 68)]
+    curve = compare(Air3D(), peer_air3d, shapes, [0.02, 0.08, 0.25, 1.2])
     shapes = [(27, 27, 9, 14), (35, 35, 11, 18), (53, 53, 15, 26)]
     compare(Slalom(), peer_slalom, shapes, [0.08, 0.3, 2.5])
     for out in sys.argv[1:]:

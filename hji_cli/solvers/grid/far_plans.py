@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from hji_cli.paths import rollout
-from hji_cli.problem.sets import Product, Reals
+from hji_cli.problem.sets import ActionSet, Reals
 from hji_cli.recipe.grid import GridRecipe
 from hji_cli.solvers.grid.margin import beyond_domain, starts
 from hji_cli.solvers.grid.solution import GridSolution
@@ -32,14 +32,15 @@ class FarPlans:
         self.solution, self.times, self.seen, self.recipe = solution, times, seen, recipe
         self.equation = equation = solution.equation
         self.generator = torch.Generator(equation.device).manual_seed(0)
-        self.sets: dict[str, Product] = {}  # of the players who have a choice
-        given = equation.game.control, equation.game.disturbance
+        self.sets: dict[str, ActionSet] = {}  # of the players who have a choice
+        given = copy.deepcopy([equation.game.control, equation.game.disturbance])
         for player, actions, crossing in zip("ab", given, self._crossing_sizes(), strict=True):
-            factors = [copy.copy(factor) for factor in actions.factors]
-            for factor, size in zip(factors, crossing.split([f.dim for f in factors]), strict=True):
-                factor.half_width = size if isinstance(factor, Reals) else factor.half_width
+            sizes = crossing.split([factor.dim for factor in actions.factors])
+            for factor, size in zip(actions.factors, sizes, strict=True):
+                if isinstance(factor, Reals):
+                    factor.half_width = size
             if actions.half_width.any():
-                self.sets[player] = Product(*factors)
+                self.sets[player] = actions
 
     def _crossing_sizes(self) -> list[Tensor]:
         """For each of a and of b, how much of it moves the state by a half width in time T."""

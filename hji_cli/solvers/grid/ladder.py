@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 
 from hji_cli.errors import InputError
+from hji_cli.solvers.finiteness import refuse_infinite_value
 from hji_cli.solvers.grid.level import Level
 from hji_cli.solvers.grid.limits import Limits, Unaffordable
 from hji_cli.solvers.grid.mesh import FEWEST_NODES
@@ -42,22 +43,29 @@ class Ladder:
 
     def climb(self) -> Iterator[None]:
         pilot = yield from self._scout()
+        refuse_infinite_value(pilot.solution)
         self._accept(pilot)
         try:
             yield from self._given(pilot) if self.settings.nodes else self._refine()
-            if self.settings.iterations:
-                yield from self._iterate_policies(self.settings.iterations)
         except Unaffordable:
-            if self.settings.iterations or (self.settings.nodes and self.limits.budget.left):
+            if self.settings.nodes and self.limits.budget.left:
                 raise
             log.info("A finer grid would not have fitted into the budget.")
+        if self.settings.iterations:
+            yield from self._iterate_policies(self.settings.iterations)
 
     def _scout(self) -> Stepping[Level]:
         """Widen the margin around the coarsest mesh, until it holds all that matters."""
         across = min(self.recipe.coarsest[self.equation.d - 1], self.settings.nodes or math.inf)
+        growth = math.inf
         for _ in range(self.recipe.margin_rounds):
             pilot = yield from self._solve(across)
-            self._require_growth_to_be_slow(pilot)
+            if pilot.settling and pilot.settling.stalled and not pilot.stranded().any():
+                # The edge holds back a value that explodes, so it grows faster in a wider margin.
+                before, growth = growth, pilot.settling.growth
+                is_large = growth > float(pilot.settling.limit.abs().mean()) / 10
+                if pilot.settling.explodes or (is_large and growth > 2 * before):
+                    raise _no_finite_value(pilot)
             if self.region.holds_paths(pilot) and self.region.holds_plans(pilot):
                 self.region.tighten()
                 return pilot
@@ -68,58 +76,46 @@ class Ladder:
 
     def _given(self, pilot: Level) -> Stepping[None]:
         """The mesh that was asked for, after two coarser ones for its estimate."""
-        nodes, d = self.settings.nodes or 0, self.equation.d
+        nodes = self.settings.nodes or 0
         size = self.region.mesh(nodes).size
         self.limits.require_memory(size)
-        evaluations = pilot.evaluations * nodes / pilot.across
-        work = (
-            evaluations
-            * self.limits.cost(pilot, size)
-            * (1.5 + 1.3 * (self.settings.iterations or 0))
-        )
-        self.expected = self.limits.spent + work
-        for k, across in enumerate(
-            n for n in (nodes / 2.25, nodes / 1.5) if n >= FEWEST_NODES - d // 4 * 3
-        ):
-            level = yield from self._solve(across)
-            self.levels = self.levels if k else []
-            self._accept(level)
-        self._accept((yield from self._solve_with_room(nodes, True)))
+        work = pilot.evaluations * nodes / pilot.across * self.limits.cost(pilot, size)
+        self.expected = self.limits.spent + 1.5 * work * self.limits.repeats
+        for across in (nodes / 2.25, nodes / 1.5):
+            if across >= FEWEST_NODES:
+                self._accept((yield from self._solve(across)))
+        for _ in range(self.recipe.margin_rounds):
+            fine = yield from self._solve(nodes)
+            holds = self.region.holds_paths(fine)  # finer policies may lead elsewhere
+            self._accept(fine)
+            if holds:
+                break
 
     def _refine(self) -> Stepping[None]:
         """In even ratios, up to the finest level that is needed or affordable."""
         recipe, tolerance = self.recipe, self.settings.tolerance
         ratio = min(max(self.limits.affordable_ratio(self.levels[0], 2), recipe.least_ratio), 1.5)
         while True:
-            across = self.levels[-1].across * ratio
-            self._accept((yield from self._solve_with_room(across, False)))
-            coarse, fine = self.levels[-2:]
+            coarse = self.levels[-1]
+            fine = yield from self._solve(coarse.across * ratio)
+            self._accept(fine)
             # Evaluations grow as the nodes across, or faster where noise sets the step.
-            growth = math.log(fine.evaluations / coarse.evaluations, ratio)
+            growth = math.log(fine.evaluations / coarse.evaluations) / math.log(max(ratio, 1.1))
             affordable = self.limits.affordable_ratio(fine, min(max(growth + 0.15, 1.1), 2.7))
             needed = 1.15 * (self.estimate.shortfall / tolerance) ** (1 / self.estimate.order)
             if self.region.spacing.unresolved(fine.mesh) or fine.mesh.size <= self.least_nodes:
                 needed = max(needed, recipe.usual_ratio)
-            if needed <= 1.15 or affordable < recipe.least_ratio:
-                if self.region.holds_paths(fine):
-                    return self._publish()
-                self._publish()
-                if affordable < 1:
-                    return None
-                return self._accept((yield from self._solve_with_room(across, True)))
+            is_last = needed <= 1.15 or affordable < recipe.least_ratio
             ratio = min(affordable, max(needed, recipe.least_ratio))
             ratio **= 1 / max(round(math.log(ratio, recipe.usual_ratio)), 1)
-
-    def _solve_with_room(self, across: float, is_last: bool) -> Stepping[Level]:
-        """Finer policies may lead elsewhere, so the paths of a costly level are followed too."""
-        for _ in range(self.recipe.margin_rounds):
-            level = yield from self._solve(across)
-            work = level.evaluations * self.limits.cost(level, level.mesh.size)
-            if not (is_last or work > self.recipe.work / 40):
-                break
-            if self.region.holds_paths(level) or not is_last:
-                break
-        return level
+            # Finer policies may lead elsewhere. A cheap level is not worth following.
+            work = fine.evaluations * self.limits.cost(fine, fine.mesh.size)
+            if is_last or work > recipe.work / 40:
+                holds = self.region.holds_paths(fine)
+                self._publish()
+                if is_last and (holds or affordable <= 1):
+                    return
+                ratio = 1 if is_last else ratio  # the same again, in the wider margin
 
     def _iterate_policies(self, iterations: int) -> Stepping[None]:
         assert self.solution is not None
@@ -140,7 +136,9 @@ class Ladder:
     def _solve(self, across: float, iterations: int = 0) -> Stepping[Level]:
         began, mesh = (time.monotonic(), time.thread_time()), self.region.mesh(across)
         self.limits.require_memory(mesh.size)
-        goal = min(max(self.settings.tolerance, self.estimate.shortfall / 8), 1e-2) / 2
+        # Interpolating in time, and stopping short of a steady state, may each err by this much.
+        foreseen = 0 if self.settings.nodes else self.estimate.shortfall / 8
+        goal = min(max(self.settings.tolerance, foreseen), 1e-2) / 2
         try:
             scheme = Scheme(self.equation, mesh, self.region.sharp, self.recipe)
             level, charged = Level(scheme, self.timeline, across, iterations), 0
@@ -172,8 +170,9 @@ class Ladder:
         return self.timeline.adapted(snapshots, self.levels[-1].trace, most, goal)
 
     def _accept(self, level: Level) -> None:
-        """Put a level on top, in place of any that is no coarser."""
-        self.levels = [*(each for each in self.levels if each.across < level.across), level][-3:]
+        """Put a level on top, in place of any that is not clearly coarser."""
+        coarser = [each for each in self.levels if each.across * 1.2 < level.across]
+        self.levels = [*coarser[-2:], level]
         self._require_a_finite_value()
         self.estimate = estimate_error(self.levels)
         self._publish()
@@ -190,22 +189,14 @@ class Ladder:
             convergence=Convergence(self.estimate.errors, tuple(unresolved)),
         )
 
-    def _require_growth_to_be_slow(self, level: Level) -> None:
-        """A value that grows ever faster needs no second mesh to be called infinite."""
-        if level.settling and level.settling.explodes:
-            raise _no_finite_value(level)
-
     def _require_a_finite_value(self) -> None:
         """A mesh's own error can make the value creep for ever, but less so on a finer mesh."""
-        settlings = [level.settling for level in self.levels[-2:] if level.settling]
-        if len(settlings) == 2 and all(settling.stalled for settling in settlings):
-            coarse, fine = (settling.change for settling in settlings)
-            playing = settlings[1].change != 0
-            some_exit = self.levels[-1].stranded().sum() < 0.98 * playing.sum()
-            if (fine - coarse).norm() < 0.1 * fine.norm() and not (
-                some_exit and self.levels[-1].stranded().any()
-            ):
-                raise _no_finite_value(self.levels[-1])
+        fine, settlings = self.levels[-1], [level.settling for level in self.levels[-2:]]
+        changes = [settling.change for settling in settlings if settling and settling.stalled]
+        if len(changes) == 2 and (changes[1] - changes[0]).norm() < 0.1 * changes[1].norm():
+            stranded = fine.stranded().sum() / changes[1].count_nonzero()
+            if not 0 < stranded < 0.98:  # else the other states have their answer
+                raise _no_finite_value(fine)
 
 
 def _no_finite_value(level: Level) -> InputError:

@@ -16,6 +16,7 @@ from hji_cli.solvers.grid.level import Level
 from hji_cli.solvers.settings import GridSettings
 
 MOST_STATES = 5
+GUIDED = 1.3  # the work of a rate under another iterate's policies, over a plain one's
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -55,6 +56,11 @@ class Limits:
         self._patience = time.thread_time() + recipe.patience * max(self.allowed, recipe.work)
         self._checked = 0, 0.0  # the present level's evaluations and share of T, a while ago
 
+    @property
+    def repeats(self) -> float:
+        """The work of the last level over that of one march: Algorithm 1 solves it again."""
+        return 2 + GUIDED * self.settings.iterations if self.settings.iterations else 1
+
     def snapshots(self, nodes: float) -> int:
         """The most intervals between kept times."""
         fewest, most = self.recipe.snapshots
@@ -93,8 +99,7 @@ class Limits:
 
     def affordable_ratio(self, level: Level, growth: float) -> float:
         """By how much the level can be refined, if its evaluations grow as that to `growth`."""
-        iterations, nodes = self.settings.iterations, level.mesh.size
-        repeats = 2 + 1.3 * iterations if iterations else 1  # the last level is solved twice
+        nodes = level.mesh.size
         times = min(
             (self.allowed - self.spent) / (level.evaluations * self.cost(level, nodes)),
             0.85 * self.budget.left / level.seconds,
@@ -104,7 +109,7 @@ class Limits:
         while ratio > 1:
             finer = nodes * ratio**self.equation.d
             dearer = ratio**growth * self.cost(level, finer) / self.cost(level, nodes)
-            if dearer * repeats <= times and self.memory_share(1.2 * finer) <= 1:
+            if dearer * self.repeats <= times and self.memory_share(1.2 * finer) <= 1:
                 break
             ratio /= 1.02
         return ratio
@@ -115,7 +120,7 @@ class Limits:
         An `essential` level is one without which there would be no answer, or no estimate.
         """
         recipe, cost = self.recipe, self.cost(level, level.mesh.size)
-        cost *= 1 + 1.3 * (len(level.iteration.errors) if level.iteration else 0)
+        cost *= self.repeats - 1 if level.iteration else 1
         self.spent += evaluations * cost
         # What is to come is foreseen only once the steps have stopped lengthening.
         ahead, (before, done_before) = 0.0, self._checked if level.steps > 1 else (0, 0.0)

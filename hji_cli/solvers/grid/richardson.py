@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hji_cli.recipe.grid import GridRecipe
 from hji_cli.solvers.grid.level import Level
 from hji_cli.solvers.grid.timeline import spreads
 
@@ -26,46 +27,50 @@ class Estimate:
 def estimate_error(levels: Sequence[Level]) -> Estimate:
     """The last level's, by Richardson's method. With one level, the error is the whole spread."""
     fine, recipe, equation = levels[-1], levels[-1].recipe, levels[-1].equation
-    generator = torch.Generator(equation.device).manual_seed(0)
     t = equation.domain.centre.new_zeros(recipe.test_points // 3 ** max(equation.d - 3, 0))
-    x = equation.sample_in_play(t, generator)
-    starts = [_values(level, [0.0], x)[0] for level in levels]
-    finite = torch.stack([v <= level.ceiling for level, v in zip(levels, starts, strict=True)]).all(
-        0
-    )
-    starts = [v[finite if finite.sum() > 1 else slice(None)] for v in starts]
-    size, spread = max(_rms(starts[-1]), 1e-300), float(starts[-1].std())
+    x = equation.sample_in_play(t, torch.Generator(equation.device).manual_seed(0))
+    values = torch.cat([_values(level, [0.0], x) for level in levels])
+    is_finite = (values <= torch.tensor([[level.ceiling] for level in levels])).all(0)
+    values = values[:, is_finite] if is_finite.sum() > 1 else values
+    size, spread = max(float(_rms(values[-1])), 1e-300), float(values[-1].std())
     if len(levels) == 1:
         return Estimate({0.0: spread}, spread / size, 1.0, math.inf)
-    changes = [_rms(finer - coarser) for coarser, finer in pairwise(starts)]
+    changes = _rms(values.diff(dim=0)).tolist()
     ratios = [finer.across / coarser.across for coarser, finer in pairwise(levels)]
     order = _order(fine, changes, ratios)
     falls = ratios[-1] ** order - 1
-    errors = {0.0: math.hypot(changes[-1] / falls, fine.settling.remainder if fine.settling else 0)}
-    if fine.settling and fine.settling.stalled:
-        errors[0.0] = math.hypot(changes[-1] / falls, _creep(fine))
-    rounding = 1e-9 * size
-    shortfall = errors[0.0] / (min(size, recipe.spread_weight * spread) + rounding)
-    if not equation.endless:
-        field = fine.solution.field
-        snapshots = field.times.cpu()
-        # At its own snapshots, the coarser level has no error of interpolation.
-        exact = levels[-2].solution.field.times.cpu()[:-1]
-        shares = torch.arange(TIMES, dtype=torch.float64) / TIMES
-        even = (exact - equation.T * shares[:, None]).abs().argmin(1)
-        times = exact[torch.cat([even, ((shares + 0.5 / TIMES) * len(exact)).long()]).unique()]
-        coarser, finer = (
-            _values(each, times.tolist(), x[: len(x) // TIMES]) for each in levels[-2:]
-        )
-        spatial = (finer - coarser).square().mean(1).sqrt() / falls
-        between = fine.trace.interpolation_errors(snapshots, field.breaks, times)
-        between[1] = between[:2].max()  # t = 0 itself is a snapshot
-        total = spatial.hypot(between * spreads(finer))
-        errors |= dict(zip(times[1:].tolist(), total[1:].tolist(), strict=True))
-        sizes = finer.square().mean(1).sqrt().minimum(recipe.spread_weight * spreads(finer))
-        later = float((spatial / (sizes + rounding + 1e-300)).max()) / recipe.later_slack
-        shortfall = max(shortfall, later)
-    return Estimate(errors, errors[0.0] / size, order, shortfall)
+    error = math.hypot(changes[-1] / falls, _unsettled(fine))
+    later, lag = ({}, 0.0) if equation.endless else _later_errors(levels[-2], fine, x, falls)
+    shortfall = max(error / float(_scales(values[-1:], recipe)), lag / recipe.later_slack)
+    return Estimate({0.0: error} | later, error / size, order, shortfall)
+
+
+def _later_errors(
+    coarse: Level, fine: Level, x: Tensor, falls: float
+) -> tuple[dict[float, float], float]:
+    """The errors after t = 0, the spline's in time included; and the mesh's own, at its largest.
+
+    They are found at some of the coarser level's snapshots, where it has no interpolation error.
+    """
+    exact, field = coarse.solution.field.times.cpu()[:-1], fine.solution.field
+    shares = torch.arange(TIMES, dtype=torch.float64) / TIMES
+    even = (exact - fine.equation.T * shares[:, None]).abs().argmin(1)
+    times = exact[torch.cat([even, ((shares + 0.5 / TIMES) * len(exact)).long()]).unique()]
+    coarser, finer = (
+        _values(each, times.tolist(), x[: len(x) // TIMES]) for each in (coarse, fine)
+    )
+    spatial = _rms(finer - coarser) / falls
+    between = fine.trace.interpolation_errors(field.times.cpu(), field.breaks, times)
+    between[1] = between[:2].max()  # t = 0 itself is a snapshot
+    errors = spatial.hypot(between * spreads(finer))
+    later = dict(zip(times[1:].tolist(), errors[1:].tolist(), strict=True))
+    return later, float((spatial / _scales(finer, fine.recipe)).max())
+
+
+def _scales(values: Tensor, recipe: GridRecipe) -> Tensor:
+    """What the tolerance is relative to, for each row: its size, unless that is all a constant."""
+    sizes = _rms(values)
+    return sizes.minimum(recipe.spread_weight * spreads(values)) + 1e-9 * sizes.max() + 1e-300
 
 
 def _order(fine: Level, changes: list[float], ratios: list[float]) -> float:
@@ -82,12 +87,11 @@ def _order(fine: Level, changes: list[float], ratios: list[float]) -> float:
     return float(orders[np.abs(falls * changes[-1] - changes[-2]).argmin()])
 
 
-def _creep(level: Level) -> float:
-    """How far a value that never settled has drifted in a settling time."""
-    assert level.settling is not None
-    if level.stranded().any():
+def _unsettled(level: Level) -> float:
+    """With no end: the change still to come or, if it never ends, its creep in a settling time."""
+    if level.settling is None or level.stranded().any():
         return 0.0
-    return _rms(level.settling.change) * level.recipe.windows
+    return level.settling.growth if level.settling.stalled else level.settling.remainder
 
 
 def _values(level: Level, times: list[float], x: Tensor) -> Tensor:
@@ -96,5 +100,5 @@ def _values(level: Level, times: list[float], x: Tensor) -> Tensor:
     return level.solution.value(t, x.repeat(len(times), 1)).view(len(times), -1).cpu().double()
 
 
-def _rms(values: Tensor) -> float:
-    return float(values.square().mean().sqrt())
+def _rms(values: Tensor) -> Tensor:
+    return values.square().mean(-1).sqrt()

@@ -30,6 +30,11 @@ class Settling:
     def windows(self) -> int:
         return len(self._sizes)
 
+    @property
+    def growth(self) -> float:
+        """The root mean square change in a settling time, at the last window's rate."""
+        return self._sizes[-1] * self.recipe.windows
+
     def has_ended(self, values: Tensor) -> bool:
         self.shift = self._tail * float((values - self._last).mean())
         self.change, self._last = values + self.shift - self.limit, values
