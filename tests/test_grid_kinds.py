@@ -39,7 +39,7 @@ def error(solution, time=0.0):
         ("Braking", (), 16, 1e-2),
         ("Interval", (), 40, 3e-3),
         ("Boat", (), 24, 1e-2),
-        ("BallControlledNoise", (1,), 40, 3e-3),
+        ("BallControlledNoise", (1,), 56, 3e-3),
     ],
 )
 def test_each_kind_has_its_known_value(name, arguments, nodes, within):

@@ -55,6 +55,7 @@ class GridRecipe:
     room: float = 1.3  # its width over the paths' farthest excursion
     margin_rounds: int = 8  # of widening, after which the paths are taken to explode
     most_folds: float = 7.0  # factors of e by which it approaches a limit of the states
+    longest_tail: float = 0.1  # with no end: share of the value that may come after the paths
     weakest_noise: float = 5e-4  # ½σ² over the speed, below which kinks outrun any mesh
     plans: int = 4096  # open-loop plans that look for a better payoff beyond it
     scanned: int = 131_072  # states beyond it at which the costs are searched for wells to aim at

@@ -57,14 +57,13 @@ class Ladder:
     def _scout(self) -> Stepping[Level]:
         """Widen the margin around the coarsest mesh, until it holds all that matters."""
         across = min(self.recipe.coarsest[self.equation.d - 1], self.settings.nodes or math.inf)
-        growth = math.inf
+        sizes = [math.inf, math.inf]  # with no end: of the value, in each margin
         for _ in range(self.recipe.margin_rounds):
             pilot = yield from self._solve(across)
-            if pilot.settling and pilot.settling.stalled and not pilot.stranded().any():
-                # The edge holds back a value that explodes, so it grows faster in a wider margin.
-                before, growth = growth, pilot.settling.growth
-                is_large = growth > float(pilot.settling.limit.abs().mean()) / 10
-                if pilot.settling.explodes or (is_large and growth > 2 * before):
+            if pilot.settling and not pilot.stranded().any():
+                # The edge holds back a value that explodes, so that grows with the margin.
+                sizes.append(float(pilot.settling.limit.abs().mean()))
+                if pilot.settling.explodes or sizes[-1] > 3 * sizes[-2] > 9 * sizes[-3]:
                     raise _no_finite_value(pilot)
             if self.region.holds_paths(pilot) and self.region.holds_plans(pilot):
                 self.region.tighten()
@@ -137,7 +136,7 @@ class Ladder:
         began, mesh = (time.monotonic(), time.thread_time()), self.region.mesh(across)
         self.limits.require_memory(mesh.size)
         # Interpolating in time, and stopping short of a steady state, may each err by this much.
-        foreseen = 0 if self.settings.nodes else self.estimate.shortfall / 8
+        foreseen = 0 if self.settings.nodes and self.levels else self.estimate.shortfall / 8
         goal = min(max(self.settings.tolerance, foreseen), 1e-2) / 2
         try:
             scheme = Scheme(self.equation, mesh, self.region.sharp, self.recipe)
@@ -200,11 +199,9 @@ class Ladder:
 
 
 def _no_finite_value(level: Level) -> InputError:
-    assert level.settling is not None
-    rate = float(level.settling.change.mean()) / level.settling.window
     remedy = "a larger discount" if level.equation.discount else "a discount"
     remedy += ", an exit that play can reach" * (not level.equation.is_tube)
     return InputError(
-        f"the game has no finite value: it changes by about {rate:.2g} with each further unit of "
-        f"the horizon, without end. Give it {remedy}, or a finite horizon"
+        "the game has no finite value: it grows without end as the horizon lengthens. "
+        f"Give it {remedy}, or a finite horizon"
     )

@@ -1,5 +1,6 @@
 """Follow optimal paths out of the domain, to see how much room the grid needs around it."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +22,7 @@ class Excursions:
     farthest: Tensor  # (2, d): beyond the domain, in y
     nearly_all: Tensor  # (2, d): the same, but for one path in a hundred
     usual: Tensor  # (2, d): the same for a usual path of those that leave
+    tail: float  # with a discount and no end: the share of the value that comes after the paths
     sharp: list[bool]  # for `Scheme`
     noisy: list[bool]  # for `Spacing`
 
@@ -86,9 +88,19 @@ def follow_policies(level: Level) -> Excursions:
     is_weak = own <= recipe.weakest_noise * speed.mean(0) + 1e-99
     noisy = (~is_weak).double().mean(0) > 0.02
     sharp = ((is_weak & (speed > 0)).double().mean(0) > 0.02) | ~noisy
+    tail = 0.0
+    if equation.endless and equation.discount:
+        before, after = (solution.value(0 * start, each).abs().mean() for each in paths[[0, -1]])
+        tail = math.exp(-equation.discount * equation.T) * float(after / before.clamp(min=1e-30))
     reach = reach[kept.clamp(max=len(times) - 1)]
     return Excursions(
-        reach, beyond.amax(1), beyond.quantile(0.99, dim=1), usual, sharp.tolist(), noisy.tolist()
+        reach,
+        beyond.amax(1),
+        beyond.quantile(0.99, dim=1),
+        usual,
+        tail,
+        sharp.tolist(),
+        noisy.tolist(),
     )
 
 

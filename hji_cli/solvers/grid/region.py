@@ -26,7 +26,7 @@ class Region:
         box = torch.stack([equation.domain.lower, equation.domain.upper])[None]
         # Until paths have shown how strong the noise is, every axis is taken to be sharp.
         self._paths = Excursions(
-            box, nowhere, nowhere, nowhere, [True] * equation.d, [False] * equation.d
+            box, nowhere, nowhere, nowhere, 0.0, [True] * equation.d, [False] * equation.d
         )
         self._followed: Level | None = None  # the last whose paths were followed
         self._holds = True  # whether they kept clear of its edge
@@ -90,6 +90,11 @@ class Region:
         ]
         if level is self._followed and not self._holds:
             doubts.append("the optimal paths reach the grid's edge: raise `grid.effort`")
+        if self._paths.tail > self.recipe.longest_tail:
+            doubts.append(
+                "the cost grows nearly as fast as the discount shrinks it, so the value depends on "
+                "states beyond the grid and may be infinite: raise the discount"
+            )
         return doubts
 
     def _margin(self, room: float) -> Margin:

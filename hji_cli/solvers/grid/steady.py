@@ -15,7 +15,7 @@ class Settling:
     def __init__(self, equation: Equation, recipe: GridRecipe, goal: float, first: Tensor):
         """`goal` is the change, over the value's spread, that may be left to come."""
         self.recipe, self.goal, self.window = recipe, goal, equation.T / recipe.windows
-        self.rounding = 8 * torch.finfo(equation.dtype).eps
+        self.rounding = 32 * torch.finfo(equation.dtype).eps
         # Where nothing pins the value, a constant in it decays at exactly the discount's rate.
         is_free = equation.discount and not (equation.is_tube or equation.objective.has_exit)
         self._tail = 1 / math.expm1(equation.discount * self.window) if is_free else 0.0
