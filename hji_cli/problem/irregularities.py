@@ -42,10 +42,6 @@ class Irregularity:
     inside: bool  # in the domain or on its edge
     where: str  # the place, by the states' names
 
-    @property
-    def place(self) -> float | tuple[float, ...]:
-        return self.t if self.variable == "t" else self.x
-
     def __str__(self) -> str:
         verb = {"jump": "jumps", "kink": "has a kink", "narrow": "changes sharply"}[self.kind]
         words = f"{self.method} {verb} at {self.where}"

@@ -139,7 +139,7 @@ class _Layout:
         return pool[chosen[:-1]], gaps
 
     def _frames(self) -> Tensor:
-        """The axes by turns with rotated ones, which can follow a crease along no axis."""
+        """The axes, alternating with rotated ones that can follow a diagonal crease."""
         hamiltonian, axes = self.prober.hamiltonian, self.axes
         identity = torch.eye(hamiltonian.size(self.group), dtype=torch.float64)
         columns = hamiltonian.split(self.group, identity)
