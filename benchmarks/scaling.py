@@ -5,7 +5,6 @@ import resource
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -20,7 +19,7 @@ from hji_cli.solvers.settings import Settings
 
 COLUMNS = (
     "| States | Network | Batch | Two threads, ms | One thread, ms | One, uncompiled "
-    "| One, bfloat16 | Of `torch.mm`'s rate | MB |"
+    "| Of `torch.mm`'s rate | MB |"
 )
 
 
@@ -56,7 +55,7 @@ def row(pairs: int) -> str:
         torch.set_num_threads(threads)
         return seconds(partial(accelerate(step, inputs, compiled, compiled), *inputs))
 
-    one = [timed(step, 1), timed(step, 1, False), timed(replace(step, low_precision=True), 1)]
+    one = [timed(step, 1), timed(step, 1, False)]
     two = timed(step, 2)
     cells = [
         2 * pairs + 1,

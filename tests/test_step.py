@@ -8,7 +8,7 @@ import zipfile
 import pytest
 import torch
 
-from hji_cli.solvers.pinn import compiler, onednn
+from hji_cli.solvers.pinn import compiler
 from hji_cli.solvers.pinn.build import Build
 from hji_cli.solvers.pinn.compiler import accelerate
 from hji_cli.solvers.pinn.network import Network
@@ -80,16 +80,6 @@ def test_large_products_keep_their_precision_and_torch_its_settings():
     exact = gradient(step, [tensor.double() for tensor in inputs])
     assert (gradient(step, inputs) - exact).norm() < 1e-5 * exact.norm()
     assert torch.backends.mkldnn.matmul.fp32_precision == before
-
-
-def test_low_precision_keeps_two_digits_and_needs_the_processor(monkeypatch):
-    exact = gradient(*step_and_inputs())
-    errors = []
-    for present in (True, False):
-        monkeypatch.setattr(onednn, "has_bfloat16_products", lambda present=present: present)
-        found = gradient(*step_and_inputs(low_precision=True))
-        errors.append((found - exact).norm() / exact.norm())
-    assert 1e-5 < errors[0] < 2e-2 and errors[1] == 0
 
 
 @pytest.fixture(scope="module")

@@ -55,7 +55,7 @@ class Build:
             blocks = blocks if blocks == 1 or any(network.kinds) else BLOCKS
             kinds = network.kinds if any(network.kinds) else (0,) * blocks
             network = Network(widths, network.activation, kinds)
-        step = GradientStep(network, Soap(()), step.robust, step.uses_bfloat16(jet.device))
+        step = GradientStep(network, Soap(()), step.robust)
         shape = (points, blocks, rows, network.widths[0])
         return cls(step, shape, jet.dtype, jet.device, torch.get_num_threads())
 

@@ -113,26 +113,25 @@ class Network:
         return self._sum_blocks(output, z), adjoint.transpose(0, 1).reshape(z.shape)
 
     def forward_jet(
-        self, layers: Layers, jet: Tensor, low_precision: bool = False
+        self, layers: Layers, jet: Tensor
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         """The features' jet -> N and its generator (n, 2), and the map back to the weights.
 
         That map takes a loss's derivative by those two columns to its gradient, layer by layer,
-        and can be called once. With `low_precision`, products between hidden layers are bfloat16.
+        and can be called once.
         """
         blocks, rows = jet.shape[1:3]
         *hidden, last = self._per_group(layers)
-        inner = torch.bfloat16 if low_precision else jet.dtype
         source = self._grouped(jet).transpose(1, 2).contiguous()
         tape = []
         with self.products(jet):
             for layer in hidden:
-                weights = layer[:, :-1].to(source.dtype)
-                product = _product(source, weights).to(jet.dtype)
+                weights = layer[:, :-1]
+                product = _product(source, weights)
                 h, *rest = _split(product)
                 activated, jacobian = self._activate(h.add_(layer[:, -1:]), *rest)
                 tape.append((source, weights, jacobian))
-                source = _join(activated, product, jet.dtype if layer is hidden[-1] else inner)
+                source = _join(activated, product)
         top, readout = source[:, :2], last[:, :-1]
         value, generator = _thin_product(top, readout).unbind(1)
         columns = [self._sum_blocks(column, jet) for column in (value + last[:, -1:], generator)]
@@ -148,10 +147,10 @@ class Network:
                     source, weights, jacobian = tape.pop()
                     by_rows = _split(adjoint)
                     jacobian.pull_back(*by_rows)
-                    adjoint = _join(by_rows, adjoint, source.dtype)
+                    adjoint = _join(by_rows, adjoint)
                     gradients.append(_layer_gradient(source, adjoint, by_rows[0]))
                     if tape:
-                        adjoint = _product(adjoint, weights.mT).to(jet.dtype)
+                        adjoint = _product(adjoint, weights.mT)
             return self._per_kind(gradients[::-1])
 
         return torch.stack(columns, 1), pull_back
@@ -220,9 +219,9 @@ def _split(jet: Tensor) -> list[Tensor]:
     return [row.clone() if _is_traced(jet) else row for row in jet.unbind(1)]
 
 
-def _join(rows: list[Tensor], jet: Tensor, dtype: torch.dtype) -> Tensor:
+def _join(rows: list[Tensor], jet: Tensor) -> Tensor:
     """The jet that was `_split`, with its rows' changes."""
-    return torch.stack([row.to(dtype) for row in rows], 1) if _is_traced(jet) else jet.to(dtype)
+    return torch.stack(rows, 1) if _is_traced(jet) else jet
 
 
 def _scale(row: Tensor, factor: Tensor) -> Tensor:

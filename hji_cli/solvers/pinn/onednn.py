@@ -21,25 +21,14 @@ def fast_products(multiplications: int, like: Tensor) -> AbstractContextManager[
 
 
 @cache
-def has_bfloat16_products() -> bool:
-    return _has_onednn_and("avx512_bf16")
-
-
-@cache
 def _is_faster_and_exact() -> bool:
-    if "AMD" not in torch.cpu.get_capabilities().get("cpu_name", ""):
-        return False
-    if not _has_onednn_and("avx512_f"):
+    cpu = torch.cpu.get_capabilities()
+    is_amd = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
+    if not (is_amd and torch.backends.mkldnn.is_available()):
         return False
     every_bit = torch.full((128, 128), 1 + 2**-23, dtype=torch.float32, device="cpu")
     with _allow_bfloat16():
         return torch.equal(every_bit @ torch.eye(128).to(every_bit), every_bit)
-
-
-def _has_onednn_and(instructions: str) -> bool:
-    return torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(
-        instructions, False
-    )
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hji_cli.solvers.pinn import onednn
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.soap import Soap
 
@@ -35,12 +34,9 @@ def residual_and_slopes(output: Tensor, coefficients: Tensor) -> tuple[Tensor, T
 
 @dataclass(frozen=True)
 class GradientStep:
-    """`low_precision` allows bfloat16 products, on a processor that has them."""
-
     network: Network
     optimizer: Soap
     robust: bool
-    low_precision: bool = False
 
     def __call__(
         self,
@@ -58,14 +54,11 @@ class GradientStep:
             loss, gradients = differentiate(self.optimizer.weights(state), jet, coefficients, knee)
         return self.optimizer.update(state, bases, gradients, rate), loss
 
-    def uses_bfloat16(self, device: torch.device) -> bool:
-        return self.low_precision and device.type == "cpu" and onednn.has_bfloat16_products()
-
     def loss_and_gradient(
         self, layers: Layers, jet: Tensor, coefficients: Tensor, knee: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         """The mean of √(r² + knee²), which shocks' outliers do not rule, or else of r²."""
-        output, pull_back = self.network.forward_jet(layers, jet, self.uses_bfloat16(jet.device))
+        output, pull_back = self.network.forward_jet(layers, jet)
         r, slopes = residual_and_slopes(output, coefficients)
         loss = (r * r + knee * knee).sqrt() if self.robust else r * r
         by_r = r / loss if self.robust else 2 * r
