@@ -20,12 +20,12 @@ class KindsRecipe:
     carry_steps: int = 16  # in which that is done
 
     # No end; times are shares of the settling time
-    shortest: float = 0.05  # the shortest path, over the longest
+    shortest: float = 0.03  # the shortest path, over the longest
     longest_discounted: float = 2.0  # the longest path with a discount; it is 1 without
     longest_to_exit: float = 0.35  # and without noise, if there is an exit
     exit_span: tuple[float, float] = (0.1, 0.05)  # the part of it that is kept: first, last
     full_share: float = 0.2  # of the paths run for the whole settling time
-    return_time_share: float = 0.03  # this stands for T in `pinn.return_time`
+    return_time_share: float = 0.03  # with an exit or a tube, this is T in `pinn.return_time`
     value_time: float = 0.2  # v is about the cost of this long
 
     # Prizes

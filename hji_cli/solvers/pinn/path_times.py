@@ -50,7 +50,8 @@ class PathTimes:
                 first, last = kinds.exit_span
                 most = kinds.longest_to_exit
                 self.longest = min(self.longest, first + fidelity * (last - first))
-            end = self._log_uniform(like, kinds.shortest * min(most, 1.0), most)
+            least = kinds.shortest * min(most, 1.0, 4 * self.longest)
+            end = self._log_uniform(like, least, most)
             end[choice < kinds.full_share] = min(most, 1.0)
             end = end.where(choice < kinds.carried_share, end.clamp_max(self.longest))
             start = (end - self.longest).relu()

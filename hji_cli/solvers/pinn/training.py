@@ -195,7 +195,9 @@ class Training(Solver):
         """
         recipe, T, maturity = self.recipe, self.equation.T, self.schedule.maturity
         if self.plan.by_returns:
-            share = self.settings.recipe.kinds.return_time_share if self.equation.endless else 1
+            has_sets = self.equation.is_tube or self.equation.objective.has_exit
+            leans = self.equation.endless and has_sets  # a smooth v learns better from R
+            share = self.settings.recipe.kinds.return_time_share if leans else 1
             return 1 / (share * return_time(self.equation, recipe))
         if self.settings.schedule.loss == "mse":
             return 0.0
