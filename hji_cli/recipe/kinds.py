@@ -20,7 +20,7 @@ class KindsRecipe:
     carry_steps: int = 16  # in which that is done
 
     # No end; times are shares of the settling time
-    shortest: float = 0.03  # the shortest path, over the longest
+    shortest: float = 0.02  # the shortest path, over the longest
     longest_discounted: float = 2.0  # the longest path with a discount; it is 1 without
     longest_to_exit: float = 0.35  # and without noise, if there is an exit
     exit_span: tuple[float, float] = (0.1, 0.05)  # the part of it that is kept: first, last

@@ -10,6 +10,7 @@ from hji_cli.problem.objective import Bounds
 from hji_cli.solvers.pinn.pins import Stops
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 
+LEAP = 0.5  # of the domain's half-width, or of the distance from its centre
 SAMPLES = 4  # of a tube's bounds in each step, since a path may graze a set between two nodes
 
 
@@ -30,7 +31,7 @@ class Tape:
 
 
 def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -> Tensor:
-    """G at each point, (K·n,), given each path's λ (n,).
+    """G at each point, (K·n,), given each path's λ (n,). It is NaN where it cannot be trusted.
 
     Backwards, G ← clip(cost + carry·((1 − λ) ṽ + λ G)). The network values what is cut off, and
     the martingale ∇ṽ·σ ΔW is taken out as a control variate.
@@ -58,6 +59,8 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
         onward = (onward - excess(solution, tape)).clamp_min(_least_value(equation, tape))
     onward = onward.where(carry > 0, 0)
     trace = trace_decay * ~cut
+    leaps = _leaps(equation, tape)
+    trace = trace * ~leaps.roll(-1, 0)
     # Clips compose into one clip, so a step's samples of the bounds act as one pair.
     floor, ceiling = torch.full_like(dt, -torch.inf), torch.full_like(dt, torch.inf)
     for each in reversed(bounds):
@@ -67,7 +70,19 @@ def lambda_returns(solution: NetworkSolution, tape: Tape, trace_decay: Tensor) -
     for k in reversed(range(len(dt))):
         G = torch.addcmul(earned[k], carry[k], onward[k].lerp(G, trace[k]))
         G = returns[k] = G.clamp(floor[k], ceiling[k])
-    return returns.flatten()
+    return returns.masked_fill(leaps, torch.nan).flatten()
+
+
+def _leaps(equation: Equation, tape: Tape) -> Tensor:
+    """Which steps (K, n) of an endless game go too far for their return to say anything.
+
+    Holding a strong action for long overshoots, which would confirm the steep v that asked for it.
+    """
+    if not equation.endless or equation.is_tube or equation.objective.has_exit:
+        return torch.zeros_like(tape.cut)
+    x, domain = tape.points.x.view_as(tape.end), equation.domain
+    half = equation.wrap(domain.centre + tape.middle - tape.noise / 2 - x) - domain.centre
+    return (2 * half.abs() > LEAP * domain.half_width.maximum((x - domain.centre).abs())).any(2)
 
 
 def excess(solution: NetworkSolution, tape: Tape) -> Tensor | float:

@@ -61,7 +61,8 @@ class Scouts:
         gain = solution.equation.objective.lead(returns[rows] - points.v[rows])
         gain = gain.where(~self.by_disturbance, -gain)
         better = (gain[0] > GAIN * solution.ansatz.spec.scales.g_spread) & (gain > 0)
-        weight[rows], target[rows] = WEIGHT * better.to(weight), returns[rows]
+        weight[rows] = WEIGHT * better.to(weight)
+        target[rows] = returns[rows].where(better, target[rows])
         if len(kept := rows[better]):
             greedy = solution.greedy(points.t[kept], points.x[kept])
             points.a[kept], points.b[kept] = greedy.a, greedy.b
