@@ -240,7 +240,7 @@ def test_a_short_run_reaches_the_exact_value(name):
 
 def test_the_direct_pinn_follows_noise_that_the_control_sets():
     game = Merton(assets=2)
-    solution = solve(Equation(game), short(6, 25, method="direct"))
+    solution = solve(Equation(game), short(8, 60, method="direct"))
     t, x = torch.zeros(50), solution.equation.sample(50, torch.Generator().manual_seed(0))
     torch.testing.assert_close(
         solution.actions(t, x)[0], game.exact_control(t, x).float(), rtol=2e-2, atol=0
