@@ -1,4 +1,4 @@
-"""The keys under which a checkpoint holds a network and its training. docs/formats.md lists them.
+"""The keys under which a checkpoint holds a network and its training.
 
 Changing one needs a migration. The classes that are filled from them may change freely, as long
 as they keep a field for each.
