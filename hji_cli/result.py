@@ -274,7 +274,7 @@ class Result(ValueFunction):
 
         if not (self.equation.is_tube and self.equation.m):
             raise InputError("filter is for a game with a control, and a target or an obstacle")
-        return SafetyFilter(self.solution)
+        return SafetyFilter(self.solution, self._recipe.filter)
 
     def _update(self, findings: dict[str, Any]) -> None:
         self.summary.update(findings)

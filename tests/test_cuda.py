@@ -96,7 +96,7 @@ def test_a_build_for_a_gpu_belongs_to_that_gpu_and_to_the_hosts_processor(monkey
         ([], 3e-2),
         (["method=direct"], 3e-2),
         (["problem=pubsub", "problem.N=3", "network=factored"], 5e-2),
-        (["problem=air3d"], 2e-1),
+        (["problem=air3d"], 5e-2),
     ],
 )
 def test_a_run_on_the_gpu_reaches_its_error(keys, target, tmp_path):

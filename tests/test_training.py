@@ -48,7 +48,7 @@ PUBSUB = {"publisher_weight": 2}
         ("pubsub", PUBSUB, short(48, network=SOFT), 3e-2),
         ("pubsub", {**PUBSUB, "N": 3}, short(16, network=FACTORED), 3e-2),
         ("cole_hopf", {"d": 20}, short(8), 1e-2),
-        ("air3d", {}, short(), 2e-1),
+        ("air3d", {}, short(), 4e-2),
     ],
 )
 def test_a_short_run_reaches_its_error(name, parameters, settings, target):

@@ -20,7 +20,7 @@ BATCH = 8192  # paths
 LEG = 8  # steps, after which the paths that are decided are dropped
 
 
-class Paths(NamedTuple):
+class Undecided(NamedTuple):
     """The paths that are still undecided."""
 
     start: Tensor  # which one each came from, (n,)
@@ -54,7 +54,7 @@ class Attacker:
     def _wins(self, x: Tensor, attack: str, steps: int) -> Tensor:
         equation, t = self.equation, x.new_zeros(len(x))
         span = equation.T * torch.empty_like(t).uniform_(generator=self.generator) ** 2
-        paths = Paths(torch.arange(len(x), device=x.device), x, span, x[:, :0])
+        paths = Undecided(torch.arange(len(x), device=x.device), x, span, x[:, :0])
         if attack == "feint":
             slope = torch.empty_like(x).normal_(generator=self.generator)
             paths = paths._replace(
@@ -66,7 +66,7 @@ class Attacker:
         won, lost = self._decided(t, x)
         for first in range(0, steps, LEG):
             wins[paths.start[won]] = True
-            paths = Paths(*(column[~(won | lost)] for column in paths))
+            paths = Undecided(*(column[~(won | lost)] for column in paths))
             won = lost = torch.zeros_like(paths.start, dtype=torch.bool)
             if not len(won):
                 break
@@ -81,7 +81,7 @@ class Attacker:
         wins[paths.start[won if equation.objective.reaches else ~lost]] = True
         return wins
 
-    def _act(self, attack: str, paths: Paths, t: Tensor, x: Tensor) -> Decision:
+    def _act(self, attack: str, paths: Undecided, t: Tensor, x: Tensor) -> Decision:
         equation, own = self.equation, self.solution.decide(t, x)
         if attack == "feint":
             return own._replace(b=paths.extreme.where((t < paths.span)[:, None], own.b))

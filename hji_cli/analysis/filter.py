@@ -18,7 +18,7 @@ from hji_cli.analysis.payoff import RunningPayoff
 from hji_cli.analysis.safe_action import TINY, SafeActions
 from hji_cli.analysis.safety import Safety
 from hji_cli.paths import even_times, rollout
-from hji_cli.recipe.filter import DEFAULT_RECIPE, FilterRecipe
+from hji_cli.recipe.filter import FilterRecipe
 from hji_cli.solvers.solution import Decision, Solution
 
 CHUNK = 512  # rows at once
@@ -28,7 +28,7 @@ TIME_STEP = 0.01  # of the horizon, for ∂ₜv
 class SafetyFilter:
     """Shapes: t (n,), x (n, d), nominal (n, m), and settings (n, 2), the margin and the rate."""
 
-    def __init__(self, solution: Solution, recipe: FilterRecipe = DEFAULT_RECIPE):
+    def __init__(self, solution: Solution, recipe: FilterRecipe):
         self.solution, self.equation, self.recipe = solution, solution.equation, recipe
         equation, self.lead_of = solution.equation, solution.equation.objective.lead
         self.safe_actions = SafeActions(equation, recipe)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from hji_cli.recipe.analysis import AnalysisRecipe
+from hji_cli.recipe.filter import FilterRecipe
 from hji_cli.recipe.grid import GridRecipe
 from hji_cli.recipe.kinds import KindsRecipe
 from hji_cli.recipe.minimax import MinimaxRecipe
@@ -16,3 +17,4 @@ class Recipe:
     kinds: KindsRecipe = field(default_factory=KindsRecipe)
     grid: GridRecipe = field(default_factory=GridRecipe)
     analysis: AnalysisRecipe = field(default_factory=AnalysisRecipe)
+    filter: FilterRecipe = field(default_factory=FilterRecipe)

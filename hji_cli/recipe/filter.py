@@ -19,6 +19,3 @@ class FilterRecipe:
     candidates: int = 128  # actions tried at once where the barrier is not linear
     rounds: int = 6  # of that search, each over a third of the last one's range
     replies: int = 12  # disturbances tried against an action, where the two are coupled
-
-
-DEFAULT_RECIPE = FilterRecipe()

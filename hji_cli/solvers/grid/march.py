@@ -16,7 +16,7 @@ Rate = Callable[[float, Tensor, list[Tensor] | None], Tensor]
 MOST_GROWTH = 1.3  # of the loads within a step, beyond which it is taken again
 
 
-class Step(NamedTuple):
+class TimeLevel(NamedTuple):
     t: float
     v: Tensor
     evaluations: int  # of the rate
@@ -43,7 +43,7 @@ class March:
         self.implicit_cost = 3 + 4 * scheme.equation.d  # in evaluations of the rate
         self.was_implicit = False
 
-    def steps(self, v: Tensor, times: Sequence[float]) -> Iterator[Step]:
+    def steps(self, v: Tensor, times: Sequence[float]) -> Iterator[TimeLevel]:
         """From v at the first of `times`, which descend, with a step ending on each."""
         t, *stops = times
         for stop in stops:
@@ -51,7 +51,7 @@ class March:
                 t, v, _ = step = self._step(t, v, stop)
                 yield step
 
-    def _step(self, t: float, v: Tensor, stop: float) -> Step:
+    def _step(self, t: float, v: Tensor, stop: float) -> TimeLevel:
         recipe, ahead, evaluations = self.recipe, self._slope(t, v), 1
         first, load, drift_load = ahead
         longest = self.timeline.longest_step(t, self.across)
@@ -77,11 +77,13 @@ class March:
             elif implicit:  # ROS2 with γ = 1, which is second order whatever `solve` inverts
                 self.was_implicit = True
                 u.add_(solve(ahead.rate.sub_(slope, alpha=2)).add_(slope), alpha=dt / 2)
-                return Step(end, self.scheme.bound(end, u), evaluations + self.implicit_cost - 2)
+                return TimeLevel(
+                    end, self.scheme.bound(end, u), evaluations + self.implicit_cost - 2
+                )
             else:
                 u = self.scheme.bound(t - dt / 2, ahead.rate.mul_(dt).add_(u).lerp_(v, 3 / 4))
                 u = self.rate(t - dt / 2, u, None).mul_(dt).add_(u).lerp_(v, 1 / 3)
-                return Step(end, self.scheme.bound(end, u), evaluations + 1)
+                return TimeLevel(end, self.scheme.bound(end, u), evaluations + 1)
         raise self._diverged(t, ahead.rate)
 
     def _slope(self, t: float, v: Tensor) -> _Slope:

@@ -25,7 +25,7 @@ class Margin:
     fade: Tensor  # the distance over which the spacing doubles
 
 
-class Crossing(NamedTuple):
+class AxisFeature(NamedTuple):
     """Where an axis meets one of the model's features, in y."""
 
     feature: Irregularity
@@ -53,13 +53,13 @@ class Spacing:
         self.noisy = [False] * self.d  # axes with any noise, once paths have shown it
         self.rewards: list[list[float]] = []  # states beyond the domain that plans were drawn to
 
-    def _crossings(self, equation: Equation, axis: int) -> list[Crossing]:
+    def _crossings(self, equation: Equation, axis: int) -> list[AxisFeature]:
         row, found = self.frame.matrix[axis], []
         for feature in equation.irregularities:
             if row[list(feature.states)].any():
                 place = float(self.frame.coordinates(row.new_tensor([feature.x]))[0, axis])
                 square = len(feature.states) == 1 == row.count_nonzero()
-                found.append(Crossing(feature, place, 2 * feature.width, bool(square)))
+                found.append(AxisFeature(feature, place, 2 * feature.width, bool(square)))
         return found
 
     def is_steep(self, axis: int) -> bool:
@@ -70,7 +70,7 @@ class Spacing:
             if c.feature.inside
         )
 
-    def _is_layer(self, axis: int, crossing: Crossing) -> bool:
+    def _is_layer(self, axis: int, crossing: AxisFeature) -> bool:
         """Whether it is a jump whose boundary layer the nodes can follow all the way down."""
         is_jump = crossing.feature.kind == "jump" and crossing.feature.inside
         return is_jump and crossing.square and self.noisy[axis] and self._implicit
@@ -147,7 +147,7 @@ class Spacing:
         return torch.as_tensor(nodes, device=frame.centre.device)
 
     def _crowds(
-        self, i: int, crossings: list[Crossing], signs: tuple[int, ...], across: float
+        self, i: int, crossings: list[AxisFeature], signs: tuple[int, ...], across: float
     ) -> dict[float, float]:
         """The places at which nodes crowd, each with the spacing there."""
         grading, crowds = self.recipe.grading / across, dict[float, float]()
