@@ -66,7 +66,7 @@ def resting_cost(equation: Equation, t: Tensor, x: Tensor) -> Tensor:
 def _has_a_shape(equation: Equation) -> bool:
     """Whether the resting cost is finite, smooth and not constant."""
     x = equation.sample(64, torch.Generator(equation.device).manual_seed(0))
-    varies = 0 < resting_cost(equation, 0 * x[:, 0], x).std() < torch.inf
+    varies = 0 < resting_cost(equation, 0 * x[:, 0], x).std().item() < torch.inf
     return varies and all(each.method != "running_cost" for each in equation.irregularities)
 
 

@@ -52,7 +52,8 @@ class Recorder:
 
         spare = starts(times[len(times) // 3]) if self._restart_chance else x
         fresh = starts(times[1:].flatten()).unflatten(0, (self.steps, -1)) if has_exit else x
-        taken, steps, accounts, exits = 0, [], [], []
+        taken = torch.zeros_like(wander[0], dtype=torch.long)
+        steps, accounts, exits = [], [], []
         for step in rollout(equation, policy, times, x, None if self.by_returns else noise):
             if has_exit or equation.discount or equation.endless:
                 accounts.append((step.cost, step.carry))
@@ -82,7 +83,8 @@ class Recorder:
         elif comes_to_rest(equation):
             stops = self._at_rest(choices[-1].rows(times[-1] >= equation.T))
         paid = tuple(map(torch.stack, zip(*accounts, strict=True)))
-        return Tape(points, times, *map(torch.stack, columns), paid, stops)
+        middles, ends, shocks, cuts = map(torch.stack, columns)
+        return Tape(points, times, middles, ends, shocks, cuts, paid, stops)
 
     def _at_rest(self, last: CollocationPoints) -> Stops:
         """The half of these paths' ends that cost least."""

@@ -57,7 +57,7 @@ class Training(Solver):
         seconds: float | None = None,
     ):
         generator, like = _generator(equation, settings.seed), equation.domain.lower
-        settings = with_kind(equation, settings, warm_start and warm_start.settings)
+        settings = with_kind(equation, settings, warm_start.settings if warm_start else None)
         if warm_start is None:
             ansatz, network = design(equation, settings, seconds, generator)
         else:
