@@ -177,12 +177,12 @@ class _Assessor:
         paths = (
             1
             if estimator.paths == 1
-            else estimator.paths * min(4, len(self.zero.x) // SUSPECTS // 3 or 1)
+            else estimator.paths * min(16, len(self.zero.x) // SUSPECTS // 3 or 1)
         )
         again = ErrorSamples.take(
             estimator, suspects.new_zeros(len(suspects)), suspects, paths, steps
         )
-        sizes = again.errors.mean(0).abs()
+        sizes = again.squares.relu().sqrt()
         largest = max(sizes.max().item(), found.errors[0].rms)
         return replace(found, largest=largest, worst=self._named(suspects[sizes.argmax()]))
 

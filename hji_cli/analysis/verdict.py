@@ -87,8 +87,10 @@ class Assessment:
         if self.lost > recipe.bad_lost:
             explosive = ". If the game's own drift can explode, saturate it or shorten the horizon"
             yield self._explained("bad", f"{self.lost:.0%} of the paths blow up", explosive)
-        leaving = self.left > recipe.bad_leaving and self.outside > recipe.leaving_residual
-        limit = recipe.leaving_error if self.left > 0.5 else recipe.rough_error
+        most = self.left > 0.5
+        worse = 1 if most and self.estimated_error > recipe.bad_error else recipe.leaving_residual
+        leaving = self.left > recipe.bad_leaving and self.outside > worse
+        limit = recipe.leaving_error if most else recipe.rough_error
         if leaving and self.estimated_error > limit:
             yield Finding(
                 "bad",
