@@ -1,10 +1,14 @@
 import functools
 import os
+import signal
 
 import pytest
 
 # One thread, here and in the commands that tests start: small tensors gain nothing from more.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# A shell's background job ignores Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A run of a fraction of a second, with no estimate and no plots. Later overrides win.
 TINY = [
