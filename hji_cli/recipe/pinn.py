@@ -74,7 +74,7 @@ class PinnRecipe:
     steps_per_radian: float = 14.0  # at least, along a tube's path that the drift bends
     return_knee: float = 1.0  # as `knee`, in mean residuals
     return_late_share: float = 0.5  # as `late_share`
-    return_seconds: float = 100.0  # as `seconds_by_states`
+    return_seconds: tuple[float, float] = (100.0, 220.0)  # without noise: up to 16 states, and more
     # The network's width and depth: in a short run, and in a long one.
     return_sizes: tuple[tuple[int, int], tuple[int, int]] = ((64, 4), (72, 5))
     avoid_restarts: float = 12.0  # as `restarts`, in an avoid tube

@@ -14,14 +14,12 @@ from hji_cli.solvers.pinn.derived import choose_derived
 from hji_cli.solvers.pinn.drift_rates import spectral_radius
 from hji_cli.solvers.pinn.features import Features, FeatureSpec
 from hji_cli.solvers.pinn.network import Network
-from hji_cli.solvers.pinn.plan import by_returns, repays_width
+from hji_cli.solvers.pinn.plan import MANY_STATES, by_returns, repays_width
 from hji_cli.solvers.pinn.scales import magnitude, measure_scales
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.terminal import has_kink
 from hji_cli.solvers.pinn.viscosity import is_smoothing
 from hji_cli.solvers.settings import Settings
-
-MANY_STATES = 16  # beyond this a network has too few units to bend each state by itself
 
 
 def design(

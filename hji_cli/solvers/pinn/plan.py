@@ -10,6 +10,7 @@ from hji_cli.solvers.pinn.network import Network
 from hji_cli.solvers.pinn.viscosity import is_noiseless, is_smoothing, noise_columns
 from hji_cli.solvers.settings import Settings
 
+MANY_STATES = 16  # beyond this a network has too few units to bend each state by itself
 FLOATS_LIMIT = 2e9  # for any one of a pool, a batch and the optimiser
 GPU_SHARE = 0.1  # a GPU's default run, over that of two cores, in nominal seconds
 
@@ -50,7 +51,7 @@ def usual_seconds(equation: Equation, settings: Settings) -> float:
     """Nominal, on two cores. A value that strong noise smooths is easy in any dimension."""
     recipe = settings.recipe.pinn
     if by_returns(equation, settings):
-        seconds = recipe.return_seconds
+        seconds = recipe.return_seconds[equation.d > MANY_STATES]
     elif is_smoothing(equation, recipe):
         seconds = recipe.smooth_seconds
     else:
@@ -87,7 +88,13 @@ def make_plan(
     length = seconds or usual_seconds(equation, settings)
     long = repays_compiling(length, recipe)
     columns = 0 if by_returns(equation, settings) else noise_columns(equation, recipe)
-    probes = min(columns, 3) if blocks > 1 else columns if columns <= 6 else 1 + (equation.d <= 16)
+    probes = (
+        min(columns, 3)
+        if blocks > 1
+        else columns
+        if columns <= 6
+        else 1 + (equation.d <= MANY_STATES)
+    )
     usual = 4096 if gpu else 256 if not long else 512 if width <= 64 or not probes else 1024
     batch = schedule.batch or max(16, min(usual, 3 * usual // blocks))
     # A shorter run must improve its policies more often.
