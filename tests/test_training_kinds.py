@@ -295,3 +295,12 @@ def test_a_warm_start_must_end_in_the_same_way():
     finite = Training(Equation(Stiff()), short()).solution
     with pytest.raises(InputError, match="ends in the same way"):
         Training(Equation(Ruin()), short(), finite)
+
+
+def test_a_well_that_costs_more_to_reach_than_it_pays_is_no_prize():
+    class Dear(FarWell):
+        def running_cost(self, t, x, a, b):
+            return 100 * super().running_cost(t, x, a, b)
+
+    assert len(find_prizes(Equation(FarWell())).x) == 1
+    assert len(find_prizes(Equation(Dear())).x) == 0

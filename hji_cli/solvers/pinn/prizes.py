@@ -7,18 +7,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hji_cli.paths import gradient
+from hji_cli.paths import even_times, gradient, rollout
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.derived import resting_cost
 
 SEARCHED = 8.0  # half-widths of the domain from its centre
 DESCENTS = 14  # ever shorter steps from each trial state
 MOST = 4  # for each player
+PULLS, TRIAL_STEPS = 24, 16  # of the paths that find what reaching a prize costs
 
 
 class Prizes(NamedTuple):
     x: Tensor  # (P, d)
     gain: Tensor  # over what the domain typically pays, (P,): positive for the minimiser
+
+
+class _Steering(NamedTuple):
+    a: Tensor
+    b: Tensor
+    effort: Tensor  # what the steering player pays for it in a unit of time, (n,)
 
 
 @lru_cache(maxsize=1)
@@ -42,13 +49,45 @@ def find_prizes(equation: Equation) -> Prizes:
         stands_out = gain > gains.nanquantile(0.95) + 0.5 * gains.nan_to_num(0.0).std() + 1e-30
         gain = gain.where(is_optimum & stands_out & gain.isfinite(), 0)
         for _ in range(MOST):
-            if gain[best := gain.argmax()] > 0:
+            best = gain.argmax()
+            if gain[best] > 0 and not _costs_too_much(equation, ends[best], gain[best], sign):
                 found = Prizes(
                     torch.cat([found.x, ends[best][None]]),
                     torch.cat([found.gain, sign * gain[best][None]]),
                 )
-                gain = gain * (((ends - ends[best]) / domain.half_width).norm(dim=1) > 0.5)
+            gain = gain * (((ends - ends[best]) / domain.half_width).norm(dim=1) > 0.5)
     return found
+
+
+def _costs_too_much(equation: Equation, prize: Tensor, gain: Tensor, sign: int) -> bool:
+    """Whether steering there from the nearest state of the domain spends more than the gain.
+
+    One player steers, gently on some paths and hard on others, while the other is idle. A prize
+    stands if one path arrives for less, and also if none can spend so much.
+    """
+    if equation.controls_noise:
+        return False
+    domain = equation.domain
+    start = prize.clamp(domain.lower, domain.upper).expand(PULLS, -1)
+
+    def way(x: Tensor) -> Tensor:
+        return (x - prize) / domain.half_width
+
+    distance = way(start[0]).norm()
+    pull = gain * torch.logspace(-2, 2, PULLS).to(gain) * equation.T / (1 + distance**2)
+
+    def steer(t: Tensor, x: Tensor) -> _Steering:
+        p = sign * (pull / (equation.T - t))[:, None] * way(x) / domain.half_width
+        (a, b), (idle_a, idle_b) = equation.policy(t, x, p), equation.policy(t, x, 0 * p)
+        a, b = (a, idle_b) if sign > 0 else (idle_a, b)
+        effort = equation.running_cost(t, x, a, b) - equation.running_cost(t, x, idle_a, idle_b)
+        return _Steering(a, b, sign * effort)
+
+    times = even_times(torch.zeros_like(pull), equation.T, TRIAL_STEPS)
+    steps = list(rollout(equation, steer, times, start, None))
+    too_dear = torch.stack([step.choice.effort * step.dt for step in steps]).sum(0) > gain
+    arrives = torch.stack([way(step.end).norm(dim=1) for step in steps]).amin(0) <= distance / 4
+    return bool(too_dear.any() and not (arrives & ~too_dear).any())
 
 
 def _promise(equation: Equation, x: Tensor) -> Tensor:
