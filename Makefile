@@ -39,7 +39,7 @@ references: install
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)
 
-# About four hours on two otherwise idle cores. Run again, it keeps the runs that are done.
+# It takes many hours on two cores. Run again, it keeps the runs that are done.
 .PHONY: bench
 bench: install
 	$(BIN)/pip install --editable ".[bench]"

@@ -10,7 +10,7 @@ from commands import OUTPUTS, timed
 from hji_cli.report.style import chart, panels
 
 WHERE = OUTPUTS / "peers"
-PLOT = HERE.parent / "docs/img/peers.png"
+PLOT = OUTPUTS / "peers.png"
 Curve = list[tuple[float, float]]
 
 

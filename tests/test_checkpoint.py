@@ -218,3 +218,9 @@ def test_old_and_new_checkpoints_have_the_entries_that_the_docs_list(trained):
     headings = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
     for file in (FIXTURE, trained() / "checkpoints/last.pt"):
         assert read_checkpoint(file).keys() == set(re.findall(r"\w+", headings))
+
+
+def test_a_checkpoint_of_format_2_opens_with_its_values_and_its_recipe():
+    tube = load(DATA / "format2.pt")
+    states = [[10.0, 2.0, 3.0], [-3.0, 6.0, 1.0]]
+    assert tube.value(0, states) == pytest.approx([4.572283, 1.708204], rel=1e-4)
