@@ -29,14 +29,20 @@ def one_line(error: object) -> str:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Put our errors in the caller's language, and make running out of memory one of them."""
+    """Put our errors in the caller's language, and make running out of memory one of them.
+
+    Ctrl-C stays Ctrl-C, even where it lands in a library whose clean-up then fails.
+    """
     try:
         yield
     except (InputError, DivergedError) as error:
         error.args = (reword(str(error)),)
         raise
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+    except Exception as error:
+        if isinstance(error.__context__, KeyboardInterrupt) and not isinstance(error, OSError):
+            raise error.__context__ from None
+        is_full = isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(str(error))
+        if not (is_full or isinstance(error, MemoryError)):
             raise
         whose = "the GPU's" if "CUDA" in str(error) else "this machine's"
         sizes = "`schedule.batch`, `sampler.points` or `grid.nodes`"

@@ -95,3 +95,15 @@ def test_a_stopped_sweep_shows_what_is_missing_and_picks_up_there(tiny, trained,
     assert "0 of 2 (1 unfinished, 1 not started)" in (tmp_path / "table.txt").read_text()
     assert main(arguments) == 0
     assert torch.equal(ending(tmp_path / "0")[0], ending(trained(*LONGER, "method=pi"))[0])
+
+
+def test_a_signal_stops_a_sweep_even_if_it_lands_in_a_library(tiny, tmp_path, monkeypatch):
+    def write(*_, **__):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            raise AttributeError("a lock that was not made yet")
+
+    monkeypatch.setattr("hji_cli.run.console.tqdm.write", write)
+    assert main(["-m", *tiny, "seed=0,1", f"hydra.sweep.dir={tmp_path}"]) == 128 + signal.SIGTERM
+    assert "0 of 2 (1 unfinished, 1 not started)" in (tmp_path / "table.txt").read_text()
