@@ -31,6 +31,12 @@ ROWS = {
     "pubsub11-mlp": pubsub(5, "network=mlp"),
     "pubsub51": pubsub(25),
     "pubsub201": pubsub(100),
+    **{
+        name.lower() + "-mlp" * bool(more): custom(f"benchmarks/structured.py:{name}", *more)
+        for name in ("Ring", "Chain", "Swarm")
+        for more in ([], ["network=mlp"])
+    },
+    "lq2": ["problem=lq", "problem.d=2"],
     "cole_hopf100": ["problem=cole_hopf"],
     "lq10": ["problem=lq", "problem.d=10"],
     "obstacle2d-automatic": custom("benchmarks/no_closed_form.py:Obstacle"),

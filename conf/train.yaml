@@ -7,7 +7,6 @@ defaults:
   - sampler: rollout
   - schedule: default
   - experiment: null
-  - optional experiment/by_problem: ${experiment}_${problem}
   # hji-train keeps its own log, in the run directory.
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none

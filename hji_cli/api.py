@@ -53,7 +53,7 @@ def solve(
 
     method        "pi" (PINN policy iteration), "direct" or "grid"
     schedule      "default", "quick", "precise", "published", or settings: {"effort": 2}
-    network       "auto", "mlp", "sine", "factored", or settings: {"width": 64}
+    network       "auto", "mlp", "sine", "factored", "mixed", or settings: {"width": 64}
     sampler       "rollout", "uniform", or settings
     grid, recipe  the grid's settings, and any tuned number: {"pinn": {...}}
     target_error  go on until the estimated error is below this, for at most `max_rounds`

@@ -81,6 +81,16 @@ def keys_of(schema: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Fi
             yield prefix + field.name, field
 
 
+def known_part(schema: Any, data: dict[str, Any]) -> dict[str, Any]:
+    """The data without the keys that the dataclass lacks, at any depth."""
+    types = {field.name: field.type for field in dataclasses.fields(schema)}
+    return {
+        key: known_part(types[key], value) if dataclasses.is_dataclass(types[key]) else value
+        for key, value in data.items()
+        if key in types
+    }
+
+
 def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"a": {"b": 1}} -> {"a.b": 1}."""
     flat: dict[str, Any] = {}

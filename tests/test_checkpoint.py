@@ -68,7 +68,7 @@ def test_plain_data_comes_back_exactly(file, data):
 
 @settings(seeded, max_examples=6)
 @given(
-    network=st.sampled_from(["mlp", "sine", "factored"]),
+    network=st.sampled_from(["mlp", "sine", "factored", "mixed"]),
     terminal=st.sampled_from(["hard", "soft"]),
     pairs=st.integers(1, 3),
 )

@@ -69,7 +69,14 @@ class Featured(Pendulums):
 class Coasting(Reach):
     """Without noise, so that the network looks ahead."""
 
-    diffusion = Game.diffusion
+    diffusion, target, obstacle = Game.diffusion, Game.target, Reach.target
+
+
+class Tilting(Coasting):
+    """Its thrust turns with a state, so the network sees the drift."""
+
+    def drift(self, t, x, a, b):
+        return torch.cat([x[:, 1:], a * (2 * x[:, :1]).cos()], 1)
 
 
 class Fading(Pendulums):
@@ -92,6 +99,9 @@ CASES = {
     "features": (Featured, NetworkSettings()),
     "features in blocks": (Featured, NetworkSettings(kind="factored")),
     "look-ahead": (Coasting, NetworkSettings()),
+    "rates": (Tilting, NetworkSettings()),
+    "blocks and a dense part": (lambda: PubSub(N=3), NetworkSettings(kind="mixed")),
+    "unlike blocks and a dense part": (Pendulums, NetworkSettings(kind="mixed")),
     "hard": (lambda: PubSub(sigma=SIGMA), NetworkSettings()),
     "soft": (Obstacle2D, NetworkSettings(terminal="soft")),
     "sine": (lambda: PubSub(sigma=SIGMA), NetworkSettings(kind="sine", scaled=False)),
@@ -152,7 +162,8 @@ def test_gradient_and_residual(name):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in ("soft", "crease", "tube", "look-ahead")]
+    "name",
+    [name for name in CASES if name not in ("soft", "crease", "tube", "look-ahead", "rates")],
 )
 def test_direct_gradient_is_autograd_through_the_hamiltonian(name):
     training, solution, t, x = untrained(name)

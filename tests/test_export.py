@@ -47,6 +47,7 @@ def test_controllers_run_without_the_package_at_any_batch_size(trained, tmp_path
     game.write_text(GAME)
     runs = {
         "factored": (trained("problem=pubsub", "problem.N=2", "network=factored"), None),
+        "mixed": (trained("problem=pubsub", "problem.N=2", "network=mixed"), None),
         "grid": (trained("method=grid", "grid.nodes=24"), None),
         "own": (trained("problem=custom", f"problem.file={game}"), game),
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "hji_cli"
 LAYERS = [
-    {"cache", "conf", "errors", "recipe", "schema", "wording"},
+    {"cache", "conf", "errors", "recipe", "schema", "wording", "work"},
     {"problem"},
     {"games", "paths"},
     {"solvers"},

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from trust_games import Smooth, Written
+from trust_games import Formula, Smooth, Written
 
 from hji_cli import Ball, Box, Game, InputError, Reals
 from hji_cli.analysis.estimate import assess, estimate_error
@@ -24,6 +24,24 @@ LINE = Box([-1.0], [1.0])
 
 def seeded():
     return torch.Generator().manual_seed(0)
+
+
+def test_running_far_away_is_no_gain_whatever_the_value_says_there():
+    class Walk(Game):
+        def __init__(self):
+            super().__init__(domain=LINE, horizon=math.inf, control=LINE)
+
+        def drift(self, t, x, a, b):
+            return a
+
+        def running_cost(self, t, x, a, b):
+            return torch.ones_like(t)
+
+        def exit_set(self, t, x):
+            return x[:, 0].abs() - 0.1
+
+    right_nearby = Formula(Walk(), lambda _, x: (x.abs() - 0.1).relu() - 99 * (x.abs() - 3).relu())
+    assert estimate_error(right_nearby) < 2e-2
 
 
 class Discounted(Game):

@@ -2,6 +2,7 @@
 # The paper's whole set-up. Overrides on the command line win over it.
 defaults:
   - _self_
+  - optional by_problem: published_${problem}
   - override /network: sine
   - override /sampler: uniform
   - override /schedule: published

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from hji_cli.analysis.play import is_noisy
-from hji_cli.analysis.work import Work
 from hji_cli.paths import Step, brownian, even_times, gradient, rollout
 from hji_cli.solvers.solution import Decision, Solution
+from hji_cli.work import Work
 
 ATTACKS = {
     "policy": "the solution's own disturbance",

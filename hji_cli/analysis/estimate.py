@@ -22,10 +22,10 @@ from hji_cli.analysis.samples import (
 )
 from hji_cli.analysis.time_scales import TYPICAL, TimeScales
 from hji_cli.analysis.verdict import Assessment
-from hji_cli.analysis.work import Work
 from hji_cli.recipe.analysis import DEFAULT_RECIPE, AnalysisRecipe
 from hji_cli.solvers.finiteness import lasting_cost
 from hji_cli.solvers.solution import Convergence, Solution
+from hji_cli.work import Work
 
 AT_ZERO, CHECK, PLANS, LATER, RESIDUAL = 0.47, 0.11, 0.12, 0.22, 0.04  # shares of the work
 SUSPECTS = 8  # starts that are measured afresh for the largest error

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from hji_cli.analysis.payoff import RunningPayoff, final_payoff
 from hji_cli.analysis.time_scales import TimeScales
-from hji_cli.analysis.work import Work
 from hji_cli.paths import brownian, rollout
 from hji_cli.problem.noise import Noise
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Solution
+from hji_cli.work import Work
 
 MOST_COLUMNS = 256  # of σ, beyond which even a few exact residuals take seconds
 

@@ -13,11 +13,11 @@ from torch import Tensor
 from hji_cli.analysis.payoff import RunningPayoff
 from hji_cli.analysis.play import Player, is_noisy, minimising_sign, play
 from hji_cli.analysis.time_scales import TYPICAL, TimeScales
-from hji_cli.analysis.work import Work
 from hji_cli.paths import rollout
 from hji_cli.problem.sets import Reals
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Decision, Solution
+from hji_cli.work import Work
 
 MOST_FITTED = 16  # numbers in a plan, up to which a quadratic is fitted to the payoffs
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from hji_cli.analysis.payoff import RunningPayoff, final_payoff
 from hji_cli.analysis.time_scales import TimeScales
-from hji_cli.analysis.work import Work
 from hji_cli.paths import brownian, rollout
 from hji_cli.problem.equation import Equation
 from hji_cli.recipe.analysis import AnalysisRecipe
 from hji_cli.solvers.solution import Decision, Solution
+from hji_cli.work import Work
 
 Player = Literal["control", "disturbance"]
 Deviation = Callable[[Tensor, Tensor, Decision], Decision]  # from (t, x) and the solution's own
@@ -54,7 +54,11 @@ def play(
         payoff.advance(step, step.cost - (step.choice.p * step.noise).sum(1))
         if payoff.is_spent:
             break
-    return payoff.settle(final_payoff(solution, times[-1], step.end))
+    end, domain = step.end, equation.domain
+    if equation.endless and not equation.is_tube:  # far out ṽ could be anything, and reward flight
+        nearest = end.clamp(domain.lower, domain.upper)
+        end = end.where(solution.covers(times[-1], end)[:, None], nearest)
+    return payoff.settle(final_payoff(solution, times[-1], end))
 
 
 class PlayEstimator:

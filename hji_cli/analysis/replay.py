@@ -22,7 +22,7 @@ from hji_cli.analysis.recording import node_values, operation_name
 Step = Callable[[], Any]
 
 _SAME_NAME = "abs ceil cos exp floor isnan log maximum minimum remainder sign sin sqrt tanh"
-UFUNCS = {name: getattr(np, name) for name in _SAME_NAME.split()} | {
+UFUNCS: dict[str, Any] = {name: getattr(np, name) for name in _SAME_NAME.split()} | {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
     **{"neg": np.negative, "pow": np.power, "sgn": np.sign, "reciprocal": np.reciprocal},
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},

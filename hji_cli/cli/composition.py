@@ -85,11 +85,11 @@ class Composer:
             raise InputError(f"--config-dir {folder} is not a directory of groups for hji-{name}")
         self.name, UserFilesFirst.folder = name, folder
         self.loader: Any = None
-        ConfigStore.instance().store(f"{name}_defaults", asdict(schema()))
+        ConfigStore.instance().store(f"{name}_defaults", asdict(schema()), replace=True)
         if has_groups:
             Plugins.instance().register(UserFilesFirst)
             register_resolvers()
-            with hydra.initialize_config_dir(str(CONF), name, version_base="1.3"):
+            with hydra.initialize_config_dir(str(CONF), name):
                 self.loader = GlobalHydra.instance().config_loader()
         paths = {key for key, f in keys_of(schema) if Path in (f.type, *get_args(f.type))}
         self.path_keys = paths | {"problem.file", *DIRECTORY_KEYS}
@@ -115,7 +115,7 @@ class Composer:
         typed, sys.argv = sys.argv, [f"hji-{self.name}", *argv]
         try:
             with env_override({"HYDRA_FULL_ERROR": "1"}), hydra_errors():
-                hydra.main(str(CONF), self.name, version_base="1.3")(task)()
+                hydra.main(str(CONF), self.name)(task)()
         finally:
             sys.argv = typed
 

@@ -107,8 +107,8 @@ class Sweep:
 
     def _planned(self, number: int, config: DictConfig) -> tuple[str, PlannedRun]:
         job, typed = config.hydra.job, [line.lstrip("+") for line in config.hydra.overrides.task]
-        job.num = job.id = number
-        job.override_dirname = job.override_dirname.replace("++", "")
+        job.num, job.id = number, str(number)
+        config.hydra.overrides.task = typed  # which ${hydra_override_dirname:} spells out
         with hydra_errors():
             name = str(config.hydra.sweep.subdir)
         where = None if self.is_search else self.directory / name
@@ -174,5 +174,5 @@ class Sweep:
         ]
         if self.is_search:  # it reports keys as they are written, so without a needless ++
             return [o if o.startswith(("++problem.", "++hydra.")) else o.lstrip("+") for o in lines]
-        OmegaConf.register_new_resolver("planned", list(self.plan).__getitem__, replace=True)
+        OmegaConf.register_resolver("planned", list(self.plan).__getitem__, replace=True)
         return [*lines, "hydra.sweep.subdir='${planned:${hydra.job.num}}'"]

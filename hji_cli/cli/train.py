@@ -28,7 +28,7 @@ hji-train: solve the HJI equation of a game, and say how wrong the answer is.
 Keys (the first choice is the default; docs/config.md has them all)
   problem             obstacle2d, pubsub, lq, cole_hopf, air3d, merton, escape, custom
   method              pi, direct, grid (a few states only)
-  network             auto, mlp, sine, factored; network.terminal=hard or soft
+  network             auto, mlp, sine, factored, mixed; network.terminal=hard or soft
   sampler             rollout, uniform
   schedule            default, quick, precise, published
   experiment          published: the paper's whole set-up

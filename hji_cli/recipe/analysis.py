@@ -33,6 +33,11 @@ class AnalysisRecipe:
     plan_slack: float = 0.03  # of the horizon: the least time in which feedback corrects a path
     plan_paths: int = 32  # with noise, on which the best plan is tested
 
+    # After a trial
+    trial_seconds: float = 2.0  # for a first look at its error
+    enough_error: float = 3e-4  # relative L2 at t = 0, at which a good run stops there
+    enough_spread: float = 1e-3  # the same, as a share of the value's spread
+
     # The verdict
     rough_error: float = 1e-2  # relative L2 at t = 0, above which a run is not good
     bad_error: float = 3e-2  # above which it is bad; at a later time, rough

@@ -25,7 +25,8 @@ class KindsRecipe:
     longest_to_exit: float = 0.35  # and without noise, if there is an exit
     exit_span: tuple[float, float] = (0.1, 0.05)  # the part of it that is kept: first, last
     full_share: float = 0.2  # of the paths run for the whole settling time
-    return_time_share: float = 0.03  # with an exit or a tube, this is T in `pinn.return_time`
+    tube_return_time: float = 0.03  # in a tube, this stands for the horizon in `returns.*.time`
+    exit_return_time: float = 0.2  # the same, with an exit
     value_time: float = 0.2  # v is about the cost of this long
 
     # Prizes

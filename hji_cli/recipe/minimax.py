@@ -42,4 +42,4 @@ class MinimaxRecipe:
     # A swarm with more pairs than this gets a block for each agent alone.
     most_pairs: int = 500
     # Windows of neighbours grow up to this many states.
-    neighbourhood: int = 6
+    neighbourhood: int = 8

@@ -10,17 +10,20 @@ from dataclasses import dataclass
 class PinnRecipe:
     # A run's length, in nominal seconds of two cores
     seconds_by_states: tuple[tuple[int, float], ...] = (  # (up to so many states, seconds)
-        (4, 100.0),
-        (6, 140.0),
-        (16, 180.0),
+        (6, 85.0),
+        (16, 120.0),
         (10**9, 360.0),
     )
-    smooth_seconds: float = 85.0  # under strong noise
-    factored_seconds: float = 210.0  # the most for a network of blocks
-    long_seconds: float = 40.0  # a run this long compiles its step; twice this widens its network
+    return_seconds: tuple[float, float] = (75.0, 95.0)  # without noise: up to 16 states, and more
+    smooth_seconds: float = 75.0  # under strong noise
+    factored_seconds: float = 100.0  # the most for a network of blocks
+    trial_share: float = 0.1  # of a default run is a trial, after which it may stop
+    long_seconds: float = 35.0  # a run this long compiles its step; twice this widens its network
     many_steps: int = 40_000  # a run counted in steps widens its network from here on
     steps: int = 200  # in a long run's policy iteration
     pool_floats: float = 6e7  # the most that a pool holds, unless its size is given
+    # Without noise, the network's width and depth: in a short run, and in a long one.
+    return_sizes: tuple[tuple[int, int], tuple[int, int]] = ((64, 4), (80, 4))
 
     # The optimiser
     learning_rate: float = 1e-2  # the peak
@@ -63,26 +66,3 @@ class PinnRecipe:
     # Side conditions
     pinned_every: int = 8  # one point in this many carries a soft terminal or exit condition
     gap_time: float = 0.007  # of the horizon: a noisy tube's gap to its bound counts over this
-
-    # Without noise: λ-returns
-    return_time: float = 0.1  # τ in R + (G − v)/τ, over the horizon
-    avoid_time: float = 0.25  # the same in an avoid tube
-    reach_time: float = 0.08  # and in other tubes
-    trace_decay: float = 0.9  # λ, but in a tube
-    trace_time: float = 1.7  # how far ahead a tube's return reaches, dt/(1 − λ), over τ
-    return_steps: tuple[int, int] = (28, 44)  # as `path_steps`
-    steps_per_radian: float = 14.0  # at least, along a tube's path that the drift bends
-    return_knee: float = 1.0  # as `knee`, in mean residuals
-    return_late_share: float = 0.5  # as `late_share`
-    return_seconds: tuple[float, float] = (100.0, 220.0)  # without noise: up to 16 states, and more
-    # The network's width and depth: in a short run, and in a long one.
-    return_sizes: tuple[tuple[int, int], tuple[int, int]] = ((64, 4), (72, 5))
-    avoid_restarts: float = 12.0  # as `restarts`, in an avoid tube
-    reach_restarts: float = 1.0  # in other tubes, where a path may move away and come back
-    kicks: float = 1.5  # how often in a horizon a path is pushed aside
-    kick_size: float = 0.15  # the largest push in each state; the least is a tenth of it
-    focus: float = 0.4  # of the starts are chosen where v is near zero and off its bound
-    overshoot: float = 0.2  # the weight of passing a tube's upper bound, where it is the value
-    caution: float = 1.5  # late and near zero, flattering the control weighs this much more
-    look_ahead: tuple[float, ...] = (0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.7, 1.0)  # of the time left
-    straight: float = 1.0  # a drift that turns by fewer radians in the horizon is looked along

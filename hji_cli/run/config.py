@@ -82,9 +82,9 @@ def register_resolvers() -> None:
         """${choose:key,{a:1,other:2}} is the table's entry for the key, or else for `other`."""
         return table.get(key, table["other"])
 
-    def pubsub_points(pairs: Any) -> float | None:
+    def pubsub_points(pairs: Any) -> int | float | None:
         """The published 1000·d². A bad N gives null here, and is refused by the game."""
         return 1000 * (2 * pairs + 1) ** 2 if isinstance(pairs, int | float) else None
 
     for resolver in (choose, pubsub_points):
-        OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)
+        OmegaConf.register_resolver(resolver.__name__, resolver, replace=True)

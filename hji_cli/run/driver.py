@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from hji_cli.analysis.estimate import assess
+from hji_cli.analysis.estimate import assess, estimate_error
 from hji_cli.analysis.verdict import Assessment
 from hji_cli.errors import DivergedError, InputError
 from hji_cli.result import Result
@@ -106,7 +106,11 @@ class Driver:
             took = budget.seconds - began
             assert self.solver.solution is not None
             latest = Candidate(self.solver.solution, self.record.step)
-            self.best = self._better(self.best, latest)
+            is_free = not (budget.deadline or budget.target_error)
+            if self.solver.on_trial and is_free and not self._is_enough(latest):
+                self._go_on(latest)
+                continue
+            self.best = self._better(self.best if self.record.findings else None, latest)
             # A solver whose sizes are all fixed may only repeat itself.
             if latest.error == last_error or not budget.add_round(self.best.error, took):
                 return
@@ -116,6 +120,25 @@ class Driver:
             self.console.say(
                 f"This round ends at an estimated error of {last_error:.2e}; going on."
             )
+
+    def _is_enough(self, trial: Candidate) -> bool:
+        """A brief estimate must say so first, and then the whole assessment."""
+        recipe = self.config.recipe.analysis
+        brief = recipe.sized(seconds=2 * recipe.trial_seconds)
+        if not estimate_error(trial.solution, self.config.seed, brief) <= recipe.enough_error:
+            return False
+        trial.assessment = found = self._assess(trial.solution)
+        error = found.errors[0]
+        is_small = error.relative <= recipe.enough_error
+        return found.verdict == "good" and is_small and error.over_spread <= recipe.enough_spread
+
+    def _go_on(self, trial: Candidate) -> None:
+        self.best, residual = trial, self.record.rows[-1]["residual"]
+        self.record.keep(trial.solution, {"solution_step": trial.step, "trial_residual": residual})
+        self.solver.go_on()
+        self.budget.schedule_ended = False
+        self._save()
+        self.console.say("A short trial leaves digits to gain; going on.", detail=True)
 
     def _run_schedule(self) -> None:
         record, figures = self.record, ""
@@ -164,7 +187,7 @@ class Driver:
         """The one with the lower estimate; the new one if neither has any."""
         to_beat = self.record.findings.get("estimated_error")
         if self.config.eval.estimate or self.budget.target_error or to_beat is not None:
-            new.assessment = self._assess(new.solution)
+            new.assessment = new.assessment or self._assess(new.solution)
         if not old or old.step == new.step or not new.assessment or new.error <= (to_beat or 0):
             return new
         # A stored figure may be an earlier version's, so the two are measured alike.

@@ -49,7 +49,11 @@ class Record:
             files.write_metrics(self.directory, self.rows)
 
     def add_row(self, row: dict[str, Any]) -> None:
+        """A trial's solution is kept only until the full schedule has a smaller residual."""
         self.rows.append(row)
+        if "trial_residual" in self.findings and row["residual"] < self.findings["trial_residual"]:
+            self.content["solution"] = self.content["latest_solution"]
+            self.content["latest_solution"], self.findings = None, {}
         if self.directory:
             files.write_metrics(self.directory, self.rows, only_last=True)
 

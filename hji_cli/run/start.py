@@ -99,7 +99,10 @@ def _solver(
     if config.train.warm_start:
         warm = checkpoint.read_checkpoint(checkpoint.find_checkpoint(config.train.warm_start))
     seconds = None if config.train.target_error else config.train.max_seconds
-    return kind(equation, config.settings(), warm and _adopted(warm, config, equation), seconds)
+    solver = kind(equation, config.settings(), warm and _adopted(warm, config, equation), seconds)
+    if not (config.train.target_error or config.train.max_seconds):
+        solver.begin_with_trial()
+    return solver
 
 
 def _adopted(source: Content, config: RunConfig, equation: Equation) -> Solution:

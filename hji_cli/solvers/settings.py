@@ -9,11 +9,15 @@ from hji_cli.schema import bounded, validated
 
 @validated
 class NetworkSettings:
-    kind: Literal["auto", "mlp", "sine", "factored"] = "auto"
+    kind: Literal["auto", "mlp", "sine", "factored", "mixed"] = "auto"
     terminal: Literal["hard", "soft"] = "hard"
     width: int | None = bounded(None, 1, 2048)
     depth: int | None = bounded(None, 1, 32)
     scaled: bool = True  # False: the raw (t, x) in, the raw output out, plain Glorot weights
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.kind in ("factored", "mixed")
 
 
 @validated

@@ -37,6 +37,18 @@ class Solver(ABC):
     def run(self, budget: Budget | None = None) -> Iterator[Progress]:
         """Work to the end of the schedule, fitted into the budget's time if it has a deadline."""
 
+    def begin_with_trial(self) -> None:  # noqa: B027 (it is optional)
+        """Put a short schedule first, if the length is left to the solver and that could pay."""
+
+    @property
+    def on_trial(self) -> bool:
+        """Whether the schedule is such a trial."""
+        return False
+
+    def go_on(self) -> None:
+        """After a trial that was not good enough, begin the full schedule."""
+        raise NotImplementedError
+
     @abstractmethod
     def extend(self, factor: float) -> None:
         """Add a further schedule, with `factor` times the work of the last."""

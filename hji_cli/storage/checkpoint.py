@@ -16,6 +16,8 @@ from hji_cli.games.signature import model_differences, model_signature
 from hji_cli.games.source import fingerprint, split_file
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.game import Game, check_declaration
+from hji_cli.recipe import Recipe
+from hji_cli.schema import known_part
 from hji_cli.solvers.methods import solution_type
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solution import Solution
@@ -115,7 +117,13 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         )
     if version < 1 or _digest(data[:-_DIGEST_LENGTH]) != data[-_DIGEST_LENGTH:]:
         raise InputError(f"{file} is damaged: it was truncated or altered after it was written")
-    return from_format_1(content) | {"version": VERSION} if version == 1 else content
+    if version == 1:
+        content = from_format_1(content) | {"version": VERSION}
+    if "recipe" in (
+        config := content.get("config", {})
+    ):  # tuned numbers come and go with the method
+        config["recipe"] = known_part(Recipe, config["recipe"])
+    return content
 
 
 def _digest(archive: bytes) -> bytes:

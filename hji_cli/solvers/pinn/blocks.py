@@ -14,6 +14,7 @@ from hji_cli.solvers.settings import NetworkSettings, Settings
 
 log = logging.getLogger(__name__)
 PROBES = 256
+FEW_STATES = 8  # up to here a plain network does as well as a mixed one
 
 
 def with_kind(equation: Equation, settings: Settings, earlier: NetworkSettings | None) -> Settings:
@@ -25,6 +26,10 @@ def with_kind(equation: Equation, settings: Settings, earlier: NetworkSettings |
     elif settings.network.scaled and _is_a_sum(equation):
         kind = "factored"
         log.info("The value is a sum over %s, and so is the network.", _structure(equation))
+    elif settings.network.scaled and _is_nearly_a_sum(equation):
+        kind = "mixed"
+        parts = "the game's own blocks" if equation.game.blocks else _structure(equation)
+        log.info("The network is a dense part and a sum over %s.", parts)
     else:
         kind = "mlp"
     return replace(settings, network=replace(settings.network, kind=kind))
@@ -34,7 +39,7 @@ def choose_blocks(
     equation: Equation, settings: NetworkSettings
 ) -> tuple[list[list[int]], list[int]]:
     """The states of each block, and the index of the weights that it uses."""
-    if settings.kind != "factored":
+    if not settings.has_blocks:
         return [list(range(equation.d))], [0]
     if declared := equation.game.blocks:
         seen: dict[Hashable, int] = {}
@@ -42,13 +47,34 @@ def choose_blocks(
         return [list(b.states) for b in declared], [seen.setdefault(k, len(seen)) for k in labels]
     found = _structure(equation)
     if not found.blocks:
-        raise InputError("`network=factored` finds no loosely coupled parts: declare `blocks`")
+        raise InputError(
+            f"`network={settings.kind}` finds no loosely coupled parts: declare `blocks`"
+        )
     return found.blocks, found.kinds
+
+
+def with_dense_part(
+    equation: Equation, settings: NetworkSettings, blocks: list[list[int]]
+) -> list[list[int]]:
+    """In a mixed network, further blocks of the same size hold each state once."""
+    if settings.kind != "mixed":
+        return blocks
+    size, states = max(map(len, blocks)), list(range(equation.d))
+    return blocks + [states[first : first + size] for first in range(0, equation.d, size)]
 
 
 @lru_cache(maxsize=1)
 def _structure(equation: Equation) -> Structure:
     return find_structure(equation)
+
+
+def _is_nearly_a_sum(equation: Equation) -> bool:
+    """Whether blocks will help. A tube's value is more like their least than their sum."""
+    if equation.d <= FEW_STATES or equation.is_tube:
+        return False
+    found = _structure(equation)
+    ignores_pairs = found.shape == "swarm" and len(set(map(len, found.blocks))) == 1
+    return bool(equation.game.blocks or (found.blocks and not ignores_pairs))
 
 
 def _is_a_sum(equation: Equation) -> bool:

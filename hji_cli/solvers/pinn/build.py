@@ -17,11 +17,12 @@ import torch
 from torch import Tensor
 
 from hji_cli.cache import cache_directory
+from hji_cli.solvers.pinn.mixed import MixedNetwork
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.soap import Soap
 from hji_cli.solvers.pinn.step import GradientStep, LossAndGradient
 
-SOURCES = ("build.py", "network.py", "step.py")  # a change to any of them outdates every build
+SOURCES = ("build.py", "mixed.py", "network.py", "step.py")  # a change outdates every build
 
 # On a CPU the sizes are variables, and every build is traced at these. Code tuned to the sizes of
 # whichever run came first could round differently, and a seed would not repeat its result.
@@ -48,10 +49,11 @@ class Build:
     @classmethod
     def serving(cls, step: GradientStep, jet: Tensor) -> Self:
         network, (points, blocks, rows, _) = step.network, jet.shape
-        if jet.is_cpu:  # the compiler takes a size of 1 as fixed
+        if jet.is_cpu and points > 1:  # the compiler takes a size of 1 as fixed
+            points = POINTS
+        if jet.is_cpu and not isinstance(network, MixedNetwork):
             typical = (FEATURES, *[WIDTH] * (len(network.widths) - 1))
             widths = tuple(n if n == 1 else t for n, t in zip(network.widths, typical, strict=True))
-            points = points if points == 1 else POINTS
             blocks = blocks if blocks == 1 or any(network.kinds) else BLOCKS
             kinds = network.kinds if any(network.kinds) else (0,) * blocks
             network = Network(widths, network.activation, kinds)
@@ -99,10 +101,11 @@ class Build:
         torch.set_num_threads(self.threads)
         shapes = [*self.step.network.shapes, self.jet_shape, (self.jet_shape[0], 6), ()]
         example = [torch.zeros(shape, dtype=self.dtype, device=self.device) for shape in shapes]
-        size = torch.export.Dim.AUTO if self.device.type == "cpu" else None
+        points = torch.export.Dim.AUTO if self.device.type == "cpu" else None
+        size = None if isinstance(self.step.network, MixedNetwork) else points
         blocks = None if any(self.step.network.kinds) else size
         layers = [{1: size, 2: size}] * len(self.step.network.shapes)
-        variables = [*layers, {0: size, 1: blocks, 3: size}, {0: size}, None]
+        variables = [*layers, {0: points, 1: blocks, 3: size}, {0: points}, None]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.path.parent) as scratch:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch

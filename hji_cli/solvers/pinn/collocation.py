@@ -7,6 +7,7 @@ from torch.nn import functional
 from hji_cli.problem.objective import Bounds
 from hji_cli.solvers.pinn.derived import brevity
 from hji_cli.solvers.pinn.pins import Stops, pin
+from hji_cli.solvers.pinn.return_kinds import returns_for
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.step import System
 from hji_cli.solvers.pinn.terminal import terminal_curvature
@@ -31,12 +32,15 @@ class Pool:
         generator: torch.Generator,
         stops: Stops | None = None,
         known: Tensor | None = None,
-        caution: float = 0.0,
+        fidelity: float = 0.0,
     ):
         """`probes` is the number of noise directions in a step: none if `target` is a return."""
         equation, recipe = solution.equation, settings.recipe.pinn
         self.recipe, self.robust = recipe, settings.schedule.loss == "robust"
-        self.target, self.by_returns, self.caution = target, not probes, caution
+        self.target, self.fidelity = target, fidelity
+        self.returns = None if probes else returns_for(equation, settings.recipe.returns)
+        # Unless they fade, returns see to a tube's bounds.
+        self.returns_bound = self.returns is not None and self.returns.fade == 1
         self.kinds, self.viscosity, self.probes = settings.recipe.kinds, viscosity, probes
         earned = target.where(known, torch.nan) if known is not None and known.any() else None
         self.points, self.pins = pin(solution, settings, points, stops, earned, generator)
@@ -52,18 +56,18 @@ class Pool:
         # The direct PINN's policies change with every batch, and so may the noise.
         self.renews_noise = equation.controls_noise and settings.method == "direct"
         self.correction, self.corrected_rows = torch.zeros_like(points.t), 0
-        if self.by_returns:
-            self.directions, self.curvature = points.x[:, None][:, :0], self.correction
-            return
-        self.directions, self.curvature, columns = self._noise(solution, points, generator)
         lower, upper = self.bounds
-        if equation.is_tube and upper is not None:
+        if upper is not None and not self.returns_bound:
             # No path earns less than the least bound. Unchecked, v can sink at the bound's tip.
             least = upper.min().clamp_max(0 if equation.discount else torch.inf)
             floor = least - 0.01 * solution.ansatz.spec.scales.g_spread
             self.bounds = Bounds(
                 floor.expand_as(upper) if lower is None else lower.maximum(floor), upper
             )
+        if self.returns:
+            self.directions, self.curvature = points.x[:, None][:, :0], self.correction
+            return
+        self.directions, self.curvature, columns = self._noise(solution, points, generator)
         if probes < min(columns, recipe.correction_probes) and not self.renews_noise:
             # Few directions give a noisy second-order term, and training on noise flattens v.
             # If it matters, their error under the present weights is frozen and taken out.
@@ -120,31 +124,31 @@ class Pool:
         base, u = ansatz.value(points.t, points.g, 0.0), beta
         bounds = Bounds(*(bound if bound is None else bound[rows] for bound in self.bounds))
         target = self.target[rows]
-        if self.by_returns:
-            # The return already respects a tube's bounds, and on them R says nothing.
-            free = bounds.clip(points.v) == points.v
+        returns = self.returns if self.returns_bound else None
+        if returns:
+            free = bounds.clip(points.v) == points.v  # on a bound R says nothing
             alpha, beta, gamma = (term * free * weight * rate for term in (alpha, beta, gamma))
             weight, gaps = torch.full_like(c, 1 / rate), Bounds(None, None)
-            if self.caution and solution.equation.is_tube:
+            if caution := returns.caution * self.fidelity:
                 lead = solution.equation.objective.lead
                 near = torch.exp(-(target / (0.2 * ansatz.spec.scales.g_spread)).square())
-                weight = weight * (1 + self.caution * near * (lead(points.v - target) > 0))
+                weight = weight * (1 + caution * near * (lead(points.v - target) > 0))
         else:
             gaps = bounds
         alpha, gamma = alpha - relaxation * u, gamma + relaxation * (target - base)
         if self.has_pins:
             alpha, beta = alpha.where(pins == 0, -u * pins), beta * (pins == 0)
             gamma = gamma.where(pins == 0, (self.pins.value[rows] - base) * pins)
-        is_smooth = self.viscosity is None and not self.by_returns
+        is_smooth = self.viscosity is None and not self.returns
         time = (self.kinds.smooth_gap_time if is_smooth else self.recipe.gap_time) * T
         limits = [
             torch.full_like(u, free) if bound is None else (bound - base) / time * weight
             for bound, free in zip(gaps, (-UNBOUNDED, UNBOUNDED), strict=True)
         ]
         kappa = u / time
-        if self.by_returns and bounds.upper is not None:
+        if returns and returns.overshoot < 1 and bounds.upper is not None:
             # Where the return is the bound itself, v may pass it cheaply, and is clipped to it.
-            leak = self.recipe.overshoot * relaxation
+            leak = returns.overshoot * relaxation
             kappa = leak * u
             limits[0] = limits[0].where(target != bounds.upper, leak * (target - base) * weight)
         weighted = [term * weight for term in (alpha, beta, gamma, kappa)]

@@ -64,6 +64,12 @@ def accelerate(
     return switching
 
 
+def compile_ahead(step: GradientStep, example: Sequence[Tensor]) -> None:
+    """Begin the build that `accelerate` will want, if it is missing."""
+    if example[0].is_cpu and not (code := Build.serving(step, example[2])).is_cached():
+        _start_compiler(code)
+
+
 def _start_compiler(code: Build) -> subprocess.Popen[bytes] | None:
     """In a process of its own, which finishes the build even if this one ends first."""
     usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")

@@ -4,12 +4,15 @@ Lengths are set from this model and never from a timer, so that a seed repeats i
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.ansatz import Ansatz
 from hji_cli.solvers.pinn.network import Network
+from hji_cli.work import Work
 
 EAGER = 1.5  # how many times slower an uncompiled step is
+COUNTED = 0.7  # nominal seconds in one of `Work`'s, which are for a single core
 GPU_SPEED = 60.0  # on large arrays, over two cores
 
 
@@ -17,16 +20,14 @@ GPU_SPEED = 60.0  # on large arrays, over two cores
 class Cost:
     network: Network
     d: int
-    numerical: bool  # whether the minimax is a search
     gpu: bool
     look_aheads: int
 
     @classmethod
     def of(cls, equation: Equation, network: Network, ansatz: Ansatz | None = None) -> "Cost":
         look_aheads = len(ansatz.spec.further.look_ahead) if ansatz else 0
-        return cls(
-            network, equation.d, equation.numerical, equation.device.type == "cuda", look_aheads
-        )
+        look_aheads += 4 * bool(ansatz and "rates" in ansatz.spec.further.derived)  # as costly
+        return cls(network, equation.d, equation.device.type == "cuda", look_aheads)
 
     def step(self, batch: int, probes: int, compiled: bool) -> float:
         rows = batch * (2 + probes) * self._row(flops=6, unit=0.65e-9, feature=0.5e-9)
@@ -34,14 +35,16 @@ class Cost:
         seconds = self._time(3e-4, 5e-4, rows + 0.6e-10 * rotations)
         return seconds if compiled else EAGER * seconds
 
-    def improvement(self, points: int, calls: int) -> float:
-        """Greedy policies at the points, found in so many calls, and their linear equation."""
+    def improvement(self, points: int, calls: int, policy: Work) -> float:
+        """Greedy policies at the points, found in so many calls, and their linear equation.
+
+        `policy` is one call's counted work, which shows a costly model, minimax or Hessian.
+        """
         point = self._row(flops=6, unit=3e-9, feature=12e-9) + 6e-8 * self.d
         point += 5e-7 * len(self.network.kinds)
         point += self.look_aheads * 6e-8 * self.d
         call = 8e-4 * (1 + bool(self.look_aheads))
-        if self.numerical:
-            point, call = point + 1.5e-5, call + 8e-3
+        point, call = max(point, COUNTED * policy.per_row), max(call, COUNTED * policy.fixed)
         return self._time(calls * call, 2 * calls * call, points * point)
 
     def correction(self, points: int, rows: int) -> float:
@@ -50,7 +53,7 @@ class Cost:
     def _row(self, flops: int, unit: float, feature: float) -> float:
         """One row through every block: `flops` for each weight, seconds for a unit and feature."""
         features, *hidden, _ = self.network.widths
-        weights = sum(i * o for _, i, o in self.network.shapes)
+        weights = sum((i + 1) * o for i, o in pairwise(self.network.widths))
         each = flops * weights / 2.2e11 + unit * sum(hidden) + feature * features
         return len(self.network.kinds) * each
 

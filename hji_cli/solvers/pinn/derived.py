@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from hji_cli.problem.equation import Equation
+from hji_cli.solvers.pinn.return_kinds import MANY_STATES
 
 BRIEF = 0.1  # of the horizon
 PIECES = 16  # of the horizon, at most
+PROBES = 512
 NEAREST = 0.01  # in half-widths: a logarithm levels off this near its edge. Weights depend on it
 
 
@@ -28,6 +30,8 @@ def choose_derived(equation: Equation, layer: float, by_returns: bool) -> dict[s
         chosen["exit_level"] = []
     if equation.endless and _has_a_shape(equation):  # it stands in for g, and grows as v does
         chosen["resting_cost"] = []
+    if by_returns and equation.d <= MANY_STATES and (bent := _bent_rates(equation)):
+        chosen["rates"] = bent
     return chosen
 
 
@@ -70,6 +74,42 @@ def _has_a_shape(equation: Equation) -> bool:
     return varies and all(each.method != "running_cost" for each in equation.irregularities)
 
 
+def _bent_rates(equation: Equation) -> list[float]:
+    """`_rates`'s numbers, if the actions' effect turns with the state, as thrust does with tilt.
+
+    A network is slow to find such a direction by itself. A column is taken if no affine map of the
+    states, the angles' waves and the columns before it comes near.
+    """
+    domain, generator = equation.domain, torch.Generator(equation.device).manual_seed(0)
+    x = equation.sample(PROBES, generator)
+    t = torch.linspace(0, equation.T, PROBES).to(x)
+    actions = torch.cat(equation.random_actions(PROBES, generator), 1)
+    action = actions[(actions - actions.mean(0)).abs().prod(1).argmax()].tolist()
+    angles = ((x - domain.centre) / domain.half_width * torch.pi)[:, equation.game.periodic]
+    known = torch.cat([torch.ones_like(t)[:, None], t[:, None], x, angles.cos(), angles.sin()], 1)
+    basis, columns = torch.linalg.qr(known.double()).Q, []
+    for index, rate in enumerate(_rates(equation, [*action, *range(2 * equation.d)], t, x).T):
+        new = rate - basis @ (basis.T @ rate.double())
+        if new.norm() > 0.1 * (rate - rate.mean()).norm() + 1e-3 * rate.norm():
+            basis = torch.cat([basis, new[:, None] / new.norm()], 1)
+            columns.append(index)
+    return [*action, *columns] if max(columns, default=0) >= equation.d else []
+
+
+def _rates(equation: Equation, numbers: list[float], t: Tensor, x: Tensor) -> Tensor:
+    """Some columns of the drift under the middle actions, and of what one other action adds.
+
+    `numbers` are that action, (a, b), and then the columns.
+    """
+    game, n, size = equation.game, x.shape[0], equation.m + equation.k
+    columns = [int(index) for index in numbers[size:]]
+    middle = torch.cat([game.control.centre, game.disturbance.centre])
+    actions = torch.cat([middle.expand(n, -1), x.new_tensor(numbers[:size]).expand(n, -1)])
+    a, b = actions.split([equation.m, equation.k], 1)
+    f = equation.drift(torch.cat([t, t]), torch.cat([x, x]), a, b)
+    return torch.cat([f[:n], f[n:] - f[:n]], 1)[:, columns]
+
+
 def _log_time_to_go(equation: Equation, layers: list[float], t: Tensor, x: Tensor) -> Tensor:
     return ((equation.T - t)[:, None] / t.new_tensor(layers) + 1).clamp_min(0.5).log()
 
@@ -95,6 +135,7 @@ _INPUTS: dict[str, Callable[[Equation, list[float], Tensor, Tensor], Tensor]] = 
     "log_time_to_go": _log_time_to_go,
     "time_ramps": _time_ramps,
     "log_distances": _log_distances,
+    "rates": _rates,
     "exit_level": _exit_level,
     "resting_cost": lambda equation, _, t, x: resting_cost(equation, t, x)[:, None],
 }

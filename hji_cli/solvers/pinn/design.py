@@ -9,12 +9,14 @@ from hji_cli.errors import InputError
 from hji_cli.problem.equation import Equation
 from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
-from hji_cli.solvers.pinn.blocks import choose_blocks
+from hji_cli.solvers.pinn.blocks import choose_blocks, with_dense_part
 from hji_cli.solvers.pinn.derived import choose_derived
 from hji_cli.solvers.pinn.drift_rates import spectral_radius
 from hji_cli.solvers.pinn.features import Features, FeatureSpec
+from hji_cli.solvers.pinn.mixed import network_of
 from hji_cli.solvers.pinn.network import Network
-from hji_cli.solvers.pinn.plan import MANY_STATES, by_returns, repays_width
+from hji_cli.solvers.pinn.plan import by_returns, repays_width
+from hji_cli.solvers.pinn.return_kinds import MANY_STATES
 from hji_cli.solvers.pinn.scales import magnitude, measure_scales
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.terminal import has_kink
@@ -45,14 +47,17 @@ def design(
     else:
         scales, points = measure_scales(equation, settings, is_rough, blocks, kinds, generator)
         further = _further_inputs(equation, settings, points, scales.layer)
-        spec = AnsatzSpec(asked.terminal, scales, blocks, asked.kind != "factored", waves, further)
+        spec = AnsatzSpec(asked.terminal, scales, blocks, not asked.has_blocks, waves, further)
         if is_rough:
-            spec = replace(spec, terminal="soft", reads_g=by_returns(equation, settings))
+            # Returns see the kinks that g brings, but between two bounds they mislead the policy.
+            helps = by_returns(equation, settings) and equation.objective.kind != "reach-avoid"
+            spec = replace(spec, terminal="soft", reads_g=spec.reads_g and helps)
         elif is_soft:
             spec = replace(spec, terminal="soft")
-    ansatz = Ansatz(equation, spec)
+    ansatz = Ansatz(equation, replace(spec, blocks=with_dense_part(equation, asked, blocks)))
     widths = (ansatz.inputs, *[asked.width or width] * (asked.depth or depth), 1)
-    return ansatz, Network(widths, "sine" if asked.kind == "sine" else "silu", tuple(kinds))
+    activation = "sine" if asked.kind == "sine" else "silu"
+    return ansatz, network_of(widths, activation, tuple(kinds), len(ansatz.spec.blocks))
 
 
 def adopt(equation: Equation, old: NetworkSolution) -> tuple[Ansatz, Network]:
@@ -61,7 +66,7 @@ def adopt(equation: Equation, old: NetworkSolution) -> tuple[Ansatz, Network]:
     shares_more = len(set(zip(kinds, old.network.kinds, strict=False))) > len(
         set(old.network.kinds)
     )
-    if blocks != old.ansatz.spec.blocks or shares_more:
+    if with_dense_part(equation, old.settings, blocks) != old.ansatz.spec.blocks or shares_more:
         raise InputError("`warm_start` needs a game with the same blocks, as alike as before")
     if equation.game.periodic and not old.ansatz.spec.waves:
         raise InputError("`warm_start` needs a game with the same angles")
@@ -78,9 +83,9 @@ def _is_rough(equation: Equation, settings: Settings) -> bool:
     """Whether g jumps or has a kink. Built on it, v would keep that, unseen by any residual.
 
     At a tip a tube is held up by its floor, and it gains much from keeping g as it is. Returns do
-    see kinks, and near an obstacle the value often is g itself.
+    see kinks, and in an avoid tube the value often is g itself.
     """
-    if by_returns(equation, settings) and equation.objective.avoids:
+    if by_returns(equation, settings) and equation.objective.kind == "avoid":
         return False
     if not equation.is_tube and any(
         each.method == "terminal_cost" and each.kind == "jump" for each in equation.irregularities
@@ -106,12 +111,11 @@ def _further_inputs(
     equation: Equation, settings: Settings, points: CollocationPoints, layer: float
 ) -> FeatureSpec:
     derived = choose_derived(equation, layer, by_returns(equation, settings))
-    spec, recipe = FeatureSpec(own=equation.has_features, derived=derived), settings.recipe.pinn
-    if equation.is_tube and by_returns(equation, settings) and not equation.endless:
-        # Where paths bend, or must skirt an obstacle on the way, these inputs mislead the policy.
-        is_straight = spectral_radius(equation) * equation.T < recipe.straight
-        if is_straight and equation.objective.kind != "reach-avoid":
-            spec = replace(spec, look_ahead=[share * equation.T for share in recipe.look_ahead])
+    spec, recipe = FeatureSpec(own=equation.has_features, derived=derived), settings.recipe.returns
+    # Where paths bend, or are steered to a target, these inputs mislead the policy.
+    coasts = equation.objective.kind == "avoid" and by_returns(equation, settings)
+    if coasts and not equation.endless and spectral_radius(equation) * equation.T < recipe.straight:
+        spec = replace(spec, look_ahead=[share * equation.T for share in recipe.look_ahead])
     raw = Features(equation, spec).raw(points.t, points.x)
     mean = [column.nanmedian().item() for column in raw.T]
     spread = [2 * magnitude(column - m) or 1.0 for column, m in zip(raw.T, mean, strict=True)]

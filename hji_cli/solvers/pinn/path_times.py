@@ -32,6 +32,7 @@ class PathTimes:
         generator: torch.Generator,
     ):
         self.equation, self.pinn, self.kinds = equation, settings.recipe.pinn, settings.recipe.kinds
+        self.returns = settings.recipe.returns
         self.steps, self.policy, self.layer, self.generator = steps, policy, layer, generator
         self.longest = math.inf  # of T
         if layer or equation.endless:
@@ -59,7 +60,7 @@ class PathTimes:
             if self.layer:
                 in_layer = 1 - self._log_uniform(like, self.layer / equation.T, 1.0)
                 start = in_layer.where(choice < kinds.layer_share, start)
-            late_share = pinn.return_late_share if by_returns else pinn.late_share
+            late_share = self.returns.late_share if by_returns else pinn.late_share
             start = start * (choice < (kinds.layer_late_share if self.layer else late_share))
             end = (start + self.longest).clamp_max(1)
         if self.longest < (end.max() if equation.endless else 1):

@@ -7,10 +7,10 @@ from hji_cli.problem.equation import Equation
 from hji_cli.recipe.pinn import PinnRecipe
 from hji_cli.solvers.pinn.cost import Cost
 from hji_cli.solvers.pinn.network import Network
+from hji_cli.solvers.pinn.return_kinds import MANY_STATES
 from hji_cli.solvers.pinn.viscosity import is_noiseless, is_smoothing, noise_columns
 from hji_cli.solvers.settings import Settings
 
-MANY_STATES = 16  # beyond this a network has too few units to bend each state by itself
 FLOATS_LIMIT = 2e9  # for any one of a pool, a batch and the optimiser
 GPU_SHARE = 0.1  # a GPU's default run, over that of two cores, in nominal seconds
 
@@ -41,12 +41,6 @@ def by_returns(equation: Equation, settings: Settings) -> bool:
     return on_paths and is_noiseless(equation)
 
 
-def return_time(equation: Equation, recipe: PinnRecipe) -> float:
-    """τ in R + (G − v)/τ."""
-    by_kind = {"cost": recipe.return_time, "avoid": recipe.avoid_time}
-    return equation.T * by_kind.get(equation.objective.kind, recipe.reach_time)
-
-
 def usual_seconds(equation: Equation, settings: Settings) -> float:
     """Nominal, on two cores. A value that strong noise smooths is easy in any dimension."""
     recipe = settings.recipe.pinn
@@ -56,7 +50,7 @@ def usual_seconds(equation: Equation, settings: Settings) -> float:
         seconds = recipe.smooth_seconds
     else:
         seconds = next(s for most, s in recipe.seconds_by_states if equation.d <= most)
-        if settings.network.kind == "factored":
+        if settings.network.has_blocks:
             seconds = min(seconds, recipe.factored_seconds)
     return seconds * settings.schedule.effort
 

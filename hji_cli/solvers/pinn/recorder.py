@@ -9,7 +9,8 @@ from torch import Tensor
 
 from hji_cli.paths import rollout
 from hji_cli.problem.equation import Equation
-from hji_cli.recipe.pinn import PinnRecipe
+from hji_cli.recipe import Recipe
+from hji_cli.recipe.returns import Returns
 from hji_cli.solvers.pinn.pins import Stops
 from hji_cli.solvers.pinn.returns import Tape
 from hji_cli.solvers.pinn.solution import CollocationPoints
@@ -28,8 +29,8 @@ def comes_to_rest(equation: Equation) -> bool:
 @dataclass(frozen=True)
 class Recorder:
     equation: Equation
-    recipe: PinnRecipe
-    by_returns: bool
+    recipe: Recipe
+    returns: Returns | None  # None if the paths are only a sample, and no returns are taken
     fidelity: float  # from 0, where paths explore, to 1, where most follow the game closely
     steps: int
     starts: Callable[[Tensor], Tensor]  # a fresh state for each time (n,)
@@ -37,10 +38,10 @@ class Recorder:
 
     def follow(self, policy: Improve, times: Tensor, x: Tensor, scouts: int) -> Tape:
         """Paths from x (n, d) through `times`. The first `scouts` are left undisturbed."""
-        equation, recipe, generator = self.equation, self.recipe, self.generator
+        equation, recipe, generator = self.equation, self.recipe.pinn, self.generator
         starts, has_exit = self.starts, equation.objective.has_exit
         wander = torch.zeros_like(times[0])
-        if not self.by_returns:
+        if not self.returns:
             wander = recipe.wander * uniform(x, generator) ** (1 + 4 * self.fidelity)
             wander[:scouts] = 0
         if has_exit:  # v meets the exit cost only where the game's own paths leave
@@ -50,11 +51,10 @@ class Recorder:
         def noise(t: Tensor, x: Tensor, actions: CollocationPoints) -> Tensor:
             return noise_under(equation, t, x, actions, added).increment(generator)
 
-        spare = starts(times[len(times) // 3]) if self._restart_chance else x
+        spare = x[:0]  # starts are drawn in bulk, and each is used once
         fresh = starts(times[1:].flatten()).unflatten(0, (self.steps, -1)) if has_exit else x
-        taken = torch.zeros_like(wander[0], dtype=torch.long)
         steps, accounts, exits = [], [], []
-        for step in rollout(equation, policy, times, x, None if self.by_returns else noise):
+        for step in rollout(equation, policy, times, x, None if self.returns else noise):
             if has_exit or equation.discount or equation.endless:
                 accounts.append((step.cost, step.carry))
             crossing, end = step.exit, self._restrained(step.x, step.end)
@@ -63,14 +63,15 @@ class Recorder:
             if self._restart_chance:
                 cut = self._on_bound(step.choice) & (uniform(x, generator) < self._restart_chance)
                 cut[:scouts] = False
-                order = taken + cut.cumsum(0)
-                step.end, taken = spare[order % len(spare)].where(cut[:, None], end), order[-1]
+                if (count := int(cut.sum())) > len(spare):
+                    spare = starts(step.t + step.dt)
+                step.end, spare = end.index_put((cut,), spare[:count]), spare[count:]
             if crossing is not None:
                 cut = uniform(x, generator) < crossing.chance
                 step.end, own = fresh[step.index].where(cut[:, None], end), cut & (wander == 0)
                 exits.append(((step.t + crossing.after)[own], crossing.x[own]))
-            if self.by_returns and equation.is_tube:
-                kicked = uniform(x, generator) < recipe.kicks / self.steps
+            if self.returns and self.returns.kicks:
+                kicked = uniform(x, generator) < self.returns.kicks / self.steps
                 kicked[:scouts] = False
                 step.end, cut = self._kicked(step.end, kicked), cut | kicked
             steps.append((step.choice, step.middle, end, step.noise, cut))
@@ -95,16 +96,10 @@ class Recorder:
     @property
     def _restart_chance(self) -> float:
         """In each step. Little depends on where a tube's path goes once it rests on a bound."""
-        recipe, equation = self.recipe, self.equation
-        if not equation.is_tube:
-            return 0.0
-        if not self.by_returns:
-            return recipe.restarts / self.steps
-        rate = recipe.reach_restarts if equation.control_minimises else recipe.avoid_restarts
-        return rate / self.steps
+        return self.equation.is_tube * (self.returns or self.recipe.pinn).restarts / self.steps
 
     def _on_bound(self, points: CollocationPoints) -> Tensor:
-        slack = 0.02 * points.g.std() if self.by_returns else 0.0
+        slack = 0.02 * points.g.std() if self.returns else 0.0
         bounds = self.equation.bounds(points.t, points.x)
         return (bounds.clip(points.v + slack) != points.v + slack) | (
             bounds.clip(points.v) != points.v
@@ -112,13 +107,16 @@ class Recorder:
 
     def _kicked(self, x: Tensor, chosen: Tensor) -> Tensor:
         """Noiseless paths gather on surfaces, and the policy needs v's slope across those too."""
-        size = self.recipe.kick_size * chosen * 0.1 ** uniform(x, self.generator)
+        size = self.recipe.returns.kick_size * chosen * 0.1 ** uniform(x, self.generator)
         push = torch.empty_like(x).normal_(generator=self.generator) * ~self.equation.parameters
         return self.equation.project(x + size[:, None] * push * self.equation.domain.half_width)
 
     def _restrained(self, x: Tensor, moved: Tensor) -> Tensor:
         """Keep paths finite under early policies, and under drifts too fast for the step."""
         centre, half_width = self.equation.domain.centre, self.equation.domain.half_width
-        stride, reach = 2 * half_width + 0.3 * (x - centre).abs(), self.recipe.farthest * half_width
+        stride, reach = (
+            2 * half_width + 0.3 * (x - centre).abs(),
+            self.recipe.pinn.farthest * half_width,
+        )
         moved = moved.where(moved.isfinite(), centre).clamp(x - stride, x + stride)
         return moved.clamp(centre - reach, centre + reach)

@@ -13,14 +13,16 @@ from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.drift_rates import spectral_radius
 from hji_cli.solvers.pinn.path_times import PathTimes
 from hji_cli.solvers.pinn.pins import Stops
-from hji_cli.solvers.pinn.plan import return_time
 from hji_cli.solvers.pinn.prizes import find_prizes
 from hji_cli.solvers.pinn.recorder import Improve, Recorder, comes_to_rest
+from hji_cli.solvers.pinn.return_kinds import returns_for
 from hji_cli.solvers.pinn.returns import Tape, excess, lambda_returns
 from hji_cli.solvers.pinn.scouts import Scouts
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
 from hji_cli.solvers.pinn.starts import focused_states, start_states, uniform
 from hji_cli.solvers.settings import Settings
+
+MOST_STEPS = 88  # of a path, however much the drift bends it
 
 
 class Sample(NamedTuple):
@@ -53,11 +55,12 @@ class Sampler:
         # At fidelity 0 paths are coarse and noisy, and explore. At 1 most follow the game closely
         # and gather in its thin layers, where a residual would otherwise bias the value.
         self.fidelity = float(np.interp(done, self.recipe.polish, (0, 1)))
-        first, last = self.recipe.return_steps if by_returns else self.recipe.path_steps
+        self.returns = returns_for(equation, settings.recipe.returns) if by_returns else None
+        first, last = self.returns.steps if self.returns else self.recipe.path_steps
         self.steps = round(first + self.fidelity * (last - first))
-        if by_returns and equation.is_tube and not equation.endless:
-            turning = self.recipe.steps_per_radian * spectral_radius(equation) * equation.T
-            self.steps = max(self.steps, min(round(turning), 2 * last))
+        if self.returns and not equation.endless:
+            turning = self.returns.steps_per_radian * (spectral_radius(equation) * equation.T - 1)
+            self.steps = max(self.steps, min(round(turning), MOST_STEPS))
         self.policy = policy
         self.times = PathTimes(equation, settings, self.steps, policy, layer, generator)
 
@@ -125,18 +128,18 @@ class Sampler:
     def _follow(
         self, policy: Improve, times: Tensor, starts: Callable[[Tensor], Tensor], scouts: int
     ) -> Tape:
-        how = self.by_returns, self.fidelity, self.steps
-        recorder = Recorder(self.equation, self.recipe, *how, starts, self.generator)
+        how = self.returns, self.fidelity, self.steps
+        recorder = Recorder(self.equation, self.settings.recipe, *how, starts, self.generator)
         x = self.times.carried(starts(times[0]), times[0])
         return recorder.follow(policy, times, x, scouts)
 
     @property
     def _trace_decay(self) -> float:
         """λ. In a tube, a return reaches about as far ahead as the time over which it counts."""
-        equation, recipe = self.equation, self.recipe
-        if not equation.is_tube:
+        recipe = self.settings.recipe.returns
+        if not self.equation.is_tube:
             return recipe.trace_decay
-        reach = recipe.trace_time * return_time(equation, recipe) / equation.T
+        reach = recipe.trace_time * returns_for(self.equation, recipe).time
         return max(0.0, 1 - 1 / (reach * self.steps))
 
     def _starts(self, t: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ class Schedule:
     counted: bool
     steps: int  # in each policy iteration
     warm: bool = False  # whether the schedule began from trained weights
+    trial: bool = False  # whether it is the short one that may make the full one needless
     first_step: int = 0  # at which it began
     step: int = 0
     iteration: int = 0
@@ -83,4 +84,9 @@ class Schedule:
 
     def extend(self, factor: float) -> None:
         self.length = max(1, round(factor * self.length)) if self.counted else factor * self.length
-        self.first_step, self.done, self.warm = self.step, 0.0, True
+        self.first_step, self.done, self.warm, self.trial = self.step, 0.0, True, False
+
+    def restart(self, length: float, steps: int) -> None:
+        """The full schedule after a trial. It is so much longer that it runs as if from scratch."""
+        self.length, self.steps = length, steps
+        self.first_step, self.done, self.trial = self.step, 0.0, False

@@ -12,6 +12,7 @@ from hji_cli.solvers.pinn import stored
 from hji_cli.solvers.pinn.ansatz import Ansatz, AnsatzSpec, Scales
 from hji_cli.solvers.pinn.coverage import Coverage
 from hji_cli.solvers.pinn.features import FeatureSpec
+from hji_cli.solvers.pinn.mixed import network_of
 from hji_cli.solvers.pinn.network import Layers, Network
 from hji_cli.solvers.pinn.terminal import terminal_curvature
 from hji_cli.solvers.pinn.viscosity import noise_under
@@ -190,11 +191,13 @@ class NetworkSolution(Solution):
         like = equation.domain.lower
         scales, further = Scales(**state["scales"]), FeatureSpec(**state["features"])
         coverage = Coverage(**{name: part.to(like) for name, part in state["coverage"].items()})
+        spec = AnsatzSpec(**state["ansatz"], scales=scales, further=further)
+        widths, kinds = tuple(state["widths"]), tuple(state["kinds"])
         return cls(
             equation,
             NetworkSettings(**state["settings"]),
-            Ansatz(equation, AnsatzSpec(**state["ansatz"], scales=scales, further=further)),
-            Network(tuple(state["widths"]), state["activation"], tuple(state["kinds"])),
+            Ansatz(equation, spec),
+            network_of(widths, state["activation"], kinds, len(spec.blocks)),
             [layer.to(like) for layer in state["layers"]],
             lambda: coverage,
         )

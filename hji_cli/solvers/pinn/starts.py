@@ -5,10 +5,11 @@ from torch import Tensor
 
 from hji_cli.problem.equation import Equation
 from hji_cli.solvers.pinn.prizes import find_prizes
+from hji_cli.solvers.pinn.return_kinds import returns_for
 from hji_cli.solvers.pinn.solution import NetworkSolution
 from hji_cli.solvers.settings import Settings
 
-CANDIDATES = 8  # among which each focused start is chosen
+CANDIDATES = 5  # among which each focused start is chosen
 
 
 def start_states(
@@ -59,14 +60,21 @@ def focused_states(
     solution: NetworkSolution, settings: Settings, t: Tensor, generator: torch.Generator
 ) -> Tensor:
     """A tube's starts for the times t (n,), mostly where v is near zero and off its bound."""
-    equation, n = solution.equation, len(t)
-    x = start_states(equation, settings, t.repeat(CANDIDATES), generator)
-    v = solution.value(t.repeat(CANDIDATES), x)
+    equation = solution.equation
+    focus = returns_for(equation, settings.recipe.returns).focus
+    chosen = (uniform(t, generator) < focus).nonzero()[:, 0]
+    times = t[chosen].repeat(CANDIDATES)
+    starts, x = start_states(equation, settings, torch.cat([t, times]), generator).split(
+        [len(t), len(times)]
+    )
+    if not len(chosen):
+        return starts
+    v = solution.value(times, x)
     near = 0.1 * solution.ansatz.spec.scales.g_spread
     worth = ((v - equation.terminal(x)).abs() / (v.abs() + near)).nan_to_num(0.0) + 1e-6
-    pick = torch.multinomial(worth.view(CANDIDATES, n).T, 1, generator=generator)[:, 0]
-    pick *= uniform(t, generator) < settings.recipe.pinn.focus
-    return x.view(CANDIDATES, n, -1)[pick, torch.arange(n, device=t.device)]
+    pick = torch.multinomial(worth.view(CANDIDATES, -1).T, 1, generator=generator)[:, 0]
+    picked = x[pick * len(chosen) + torch.arange(len(chosen), device=t.device)]
+    return starts.index_put((chosen,), picked)
 
 
 def uniform(like: Tensor, generator: torch.Generator) -> Tensor:

@@ -12,7 +12,10 @@ ANSATZ = "terminal", "blocks", "reads_g", "waves"
 NETWORK_SETTINGS = "kind", "terminal", "width", "depth", "scaled"
 COVERAGE = "normals", "lower", "upper"
 PLAN = "batch", "steps", "points", "last_points", "learning_rate", "probes", "compiled"
-SCHEDULE = "length", "counted", "steps", "warm", "first_step", "step", "iteration", "inner", "done"
+SCHEDULE = (
+    *("length", "counted", "steps", "warm", "trial"),
+    *("first_step", "step", "iteration", "inner", "done"),
+)
 OPTIMIZER = "optimizer_state", "frozen", "bases"
 
 

@@ -18,7 +18,7 @@ from hji_cli.solvers.pinn import stored
 from hji_cli.solvers.pinn.ansatz import Ansatz
 from hji_cli.solvers.pinn.blocks import with_kind
 from hji_cli.solvers.pinn.collocation import Pool
-from hji_cli.solvers.pinn.compiler import Function, accelerate
+from hji_cli.solvers.pinn.compiler import Function, accelerate, compile_ahead
 from hji_cli.solvers.pinn.cost import Cost
 from hji_cli.solvers.pinn.coverage import Coverage
 from hji_cli.solvers.pinn.design import adopt, design
@@ -28,10 +28,10 @@ from hji_cli.solvers.pinn.plan import (
     Plan,
     make_plan,
     repays_compiling,
-    return_time,
     schedule_length,
 )
 from hji_cli.solvers.pinn.prizes import find_prizes
+from hji_cli.solvers.pinn.return_kinds import returns_for
 from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.schedule import Schedule
 from hji_cli.solvers.pinn.soap import Soap
@@ -40,6 +40,7 @@ from hji_cli.solvers.pinn.step import GradientStep, System, residual_and_slopes
 from hji_cli.solvers.pinn.viscosity import added_viscosity
 from hji_cli.solvers.settings import Settings
 from hji_cli.solvers.solver import Progress, Solver
+from hji_cli.work import Work
 
 YIELD_SECONDS = 1.0
 
@@ -117,6 +118,26 @@ class Training(Solver):
             row = {"iteration": schedule.iteration, "step": schedule.step, "loss": loss, **row}
             yield Progress(schedule.step, schedule.fraction, row)
 
+    def begin_with_trial(self) -> None:
+        schedule, length = self.schedule, self.recipe.trial_share * self.schedule.length
+        if (
+            self.settings.schedule.effort == 1
+            and length
+            and not (schedule.counted or schedule.warm)
+        ):
+            self.plan = make_plan(self.equation, self.settings, self.network, length)
+            self.schedule = replace(schedule, length=length, steps=self.plan.steps, trial=True)
+
+    @property
+    def on_trial(self) -> bool:
+        return self.schedule.trial
+
+    def go_on(self) -> None:
+        equation, settings = self.equation, self.settings
+        self.plan, self._step = make_plan(equation, settings, self.network, None), None
+        length = (1 - self.recipe.trial_share) * schedule_length(equation, settings, None)
+        self.schedule.restart(length, self.plan.steps)
+
     def extend(self, factor: float = 1.0) -> None:
         self.schedule.extend(factor)
         long = not self.schedule.counted and repays_compiling(self.schedule.length, self.recipe)
@@ -165,7 +186,6 @@ class Training(Solver):
             a, b = equation.random_actions(n, generator)
             points = points._replace(a=a, b=b)
         viscosity = added_viscosity(equation, self.recipe, schedule.maturity)
-        caution = self.recipe.caution * sampler.fidelity
         pool = Pool(
             policies,
             settings,
@@ -176,13 +196,13 @@ class Training(Solver):
             generator,
             stops,
             known,
-            caution,
+            sampler.fidelity,
         )
         system, _ = pool.system(policies, slice(None), pool.points, self._relaxation)
         assert system.jet.shape[2] == 2 + plan.probes  # compiled code does not check its shapes
         if self._step is None:
             self._step = self._prepare_step(system)
-        schedule.begin_iteration(self._nominal_seconds(n, calls, pool.corrected_rows))
+        schedule.begin_iteration(self._nominal_seconds(policies, pool, calls))
         return pool, system
 
     @property
@@ -195,10 +215,12 @@ class Training(Solver):
         """
         recipe, T, maturity = self.recipe, self.equation.T, self.schedule.maturity
         if self.plan.by_returns:
-            has_sets = self.equation.is_tube or self.equation.objective.has_exit
-            leans = self.equation.endless and has_sets  # a smooth v learns better from R
-            share = self.settings.recipe.kinds.return_time_share if leans else 1
-            return 1 / (share * return_time(self.equation, recipe))
+            equation, kinds, share = self.equation, self.settings.recipe.kinds, 1.0
+            if equation.endless and (equation.is_tube or equation.objective.has_exit):
+                share = kinds.tube_return_time if equation.is_tube else kinds.exit_return_time
+            returns = returns_for(self.equation, self.settings.recipe.returns)
+            faded = float(np.interp(maturity, self.settings.recipe.returns.fading, (0, 1)))
+            return returns.fade**faded / (share * returns.time * T)
         if self.settings.schedule.loss == "mse":
             return 0.0
         foldings = growth_rate(self.equation) * T
@@ -211,21 +233,26 @@ class Training(Solver):
         # Many are 0 on a bound, or far from a prize.
         sparse = self.plan.by_returns or len(find_prizes(self.equation).x)
         typical = size.mean() if sparse else size.median()
-        knee = self.recipe.return_knee if self.plan.by_returns else self.recipe.knee
+        returns = self.settings.recipe.returns
+        knee = (returns_for(self.equation, returns) if self.plan.by_returns else self.recipe).knee
         return knee * typical + 1e-7
 
-    def _nominal_seconds(self, points: int, calls: int, corrected_rows: int) -> float:
+    def _nominal_seconds(self, policies: NetworkSolution, pool: Pool, calls: int) -> float:
         plan, cost = self.plan, Cost.of(self.equation, self.network, self.ansatz)
+        n, some = len(pool.target), pool.points.rows(slice(plan.held_out))
+        policy = Work.of(lambda: policies.greedy(some.t, some.x).terms(self.equation), len(some.t))
         step = cost.step(plan.batch, plan.probes, plan.compiled)
         if self.settings.method == "direct":
-            step += cost.improvement(plan.batch, 1)
-        pool = cost.improvement(points, calls) + cost.correction(points, corrected_rows)
-        return pool + plan.steps * step
+            step += cost.improvement(plan.batch, 1, policy)
+        improvement = cost.improvement(n, calls, policy) + cost.correction(n, pool.corrected_rows)
+        return improvement + plan.steps * step
 
     def _prepare_step(self, system: System) -> Function:
         step = GradientStep(self.network, self.optimizer, self.settings.schedule.loss == "robust")
         state, timed = self.optimizer_state, self.schedule.timed
         example = state, self.bases, *system.rows(slice(self.plan.batch)), state[:2]
+        if self.on_trial and self.settings.compile == "auto":  # meanwhile, build the full one's
+            compile_ahead(step, example)
         # A run counted in steps must not depend on what the cache happens to hold.
         use = self.plan.compiled or (timed and self.settings.compile == "auto")
         return accelerate(step, example, use, self.plan.compiled, wait=self.may_wait and not timed)

@@ -1,0 +1,2 @@
+kind: mixed
+terminal: hard
