@@ -75,7 +75,7 @@ class Answerer:
         more = ["refined", "refined_stderr"] * self.refine + ["against"] * bool(self.other)
         return ["value", *numbered("grad", equation.d), *actions, *more]
 
-    def frame(self, points: "pd.DataFrame") -> "pd.DataFrame":
+    def frame(self, points: pd.DataFrame) -> pd.DataFrame:
         import pandas as pd
 
         query = frame_query(points, self.solution.equation)
@@ -138,7 +138,7 @@ class Answerer:
         return torch.column_stack([*self.solution.decide(t, x), *(refinement or ()), *others])
 
 
-def frame_query(points: "pd.DataFrame", equation: Equation) -> Query:
+def frame_query(points: pd.DataFrame, equation: Equation) -> Query:
     """The points of a DataFrame whose columns are named as in a points file."""
     time, states, _ = Layout.of(list(map(str, points.columns)), equation)
     t = 0.0 if time is None else points.iloc[:, time].to_numpy()

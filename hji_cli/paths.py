@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -22,7 +22,6 @@ class Actions(Protocol):
     def b(self) -> Tensor: ...
 
 
-Choice = TypeVar("Choice", bound=Actions)
 Level = Callable[[Tensor, Tensor], Tensor]  # (t, x) -> (n,), negative inside a set
 CHORDS = 8  # pieces in which a step is searched for a set that is smaller than it
 NEVER = 1e-6  # a chance of crossing that is neglected
@@ -37,7 +36,7 @@ class Crossing(NamedTuple):
 
 
 @dataclass
-class Step(Generic[Choice]):
+class Step[Choice: Actions]:
     """One time step of n paths, with the actions held. Shapes: t and dt (n,), states (n, d).
 
     Whatever the discount and the exits, a payoff obeys J(t, x) = cost + carry·J(t + dt, end).
@@ -136,7 +135,7 @@ class Step(Generic[Choice]):
         return self.equation.wrap(self.x + share * way)
 
 
-def rollout(
+def rollout[Choice: Actions](
     equation: Equation,
     policy: Callable[[Tensor, Tensor], Choice],
     times: Tensor,

@@ -54,7 +54,7 @@ class Query:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.equation.device, self.equation.dtype)
 
-    def valid(self) -> "Query":
+    def valid(self) -> Query:
         if not self.timely.all():
             wrong = f"{self._given_times[~self.timely][0]:g}{self.where(~self.timely)}"
             raise InputError(f"t must be in [0, {self.equation.game.horizon:g}], not {wrong}")
@@ -62,7 +62,7 @@ class Query:
             raise InputError(f"x is not finite{self.where(~self.finite)}")
         return self
 
-    def covered_by(self, solution: "Solution | OtherRun", whose: str = "training") -> "Query":
+    def covered_by(self, solution: Solution | OtherRun, whose: str = "training") -> Query:
         outside = ~solution.covers(*self.points).cpu().numpy()
         if outside.any():
             t = float(self.times[outside][0])

@@ -92,14 +92,14 @@ class Result(ValueFunction):
         return self.summary.get("estimated_error")
 
     @property
-    def metrics(self) -> "pd.DataFrame":
+    def metrics(self) -> pd.DataFrame:
         """A row for each policy iteration."""
         import pandas as pd
 
         return pd.DataFrame(self.content["metrics"])
 
     @property
-    def safety(self) -> "Safety | None":
+    def safety(self) -> Safety | None:
         """A tube's false rate and certified margin, measured here if the run did not."""
         from hji_cli.analysis.safety import Safety
 
@@ -108,7 +108,7 @@ class Result(ValueFunction):
         return self.certify() if self.equation.is_tube else None
 
     @property
-    def reference(self) -> "Reference | None":
+    def reference(self) -> Reference | None:
         """A built-in game's true value, if it is at hand."""
         return self._scorer.reference
 
@@ -154,7 +154,7 @@ class Result(ValueFunction):
     @plain_errors()
     def assess(
         self, seed: int = 0, risk: float | None = None, confidence: float = CONFIDENCE
-    ) -> "Assessment":
+    ) -> Assessment:
         """Estimate the error afresh. `verdict`, `estimated_error` and `safety` then follow it."""
         from hji_cli.analysis.estimate import assess
 
@@ -165,7 +165,7 @@ class Result(ValueFunction):
     @plain_errors()
     def certify(
         self, risk: float | None = None, confidence: float = CONFIDENCE, seed: int = 0
-    ) -> "Safety":
+    ) -> Safety:
         """Certify a tube's margin afresh. `safety`, `filter` and the plots then follow it."""
         from hji_cli.analysis.safety import certify
 
@@ -174,7 +174,7 @@ class Result(ValueFunction):
         return safety
 
     @plain_errors()
-    def exploit(self, seed: int = 0) -> "Exploitation":
+    def exploit(self, seed: int = 0) -> Exploitation:
         """How much each player could gain by a best response to the other's policy."""
         from hji_cli.analysis.exploit import exploit
         from hji_cli.run.console import Console
@@ -195,9 +195,7 @@ class Result(ValueFunction):
 
     # Plots and files
 
-    def plot(
-        self, folder: File | None = None, against: "Result | None" = None
-    ) -> dict[str, "Figure"]:
+    def plot(self, folder: File | None = None, against: Result | None = None) -> dict[str, Figure]:
         """The run's plots by name: pyplot's figures, or with a folder PNG files in it."""
         from hji_cli.report.plots import plot_run
 
@@ -211,7 +209,7 @@ class Result(ValueFunction):
         at: Places = None,
         times: Sequence[float] | None = None,
         folder: File | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """The value over two states, by name or index; with a folder, as slice_U_V.png in it."""
         from hji_cli.report.plots import plot_slice, usual_origin
 
@@ -254,7 +252,7 @@ class Result(ValueFunction):
         export.write_value_grid(file, self.solution, states, origin, times, nodes)
 
     @cached_property
-    def _scorer(self) -> "Scorer":
+    def _scorer(self) -> Scorer:
         from hji_cli.run.scoring import Scorer
 
         return Scorer(self.content["config"], self.equation)
@@ -269,7 +267,7 @@ class Result(ValueFunction):
 
     @cached_property
     @torch.inference_mode(False)
-    def _filter(self) -> "SafetyFilter":
+    def _filter(self) -> SafetyFilter:
         from hji_cli.analysis.filter import SafetyFilter
 
         if not (self.equation.is_tube and self.equation.m):

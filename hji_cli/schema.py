@@ -5,13 +5,12 @@ import difflib
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import pydantic
 
 from hji_cli.errors import InputError
 
-Schema = TypeVar("Schema")
 _STRICT = pydantic.ConfigDict(extra="forbid", revalidate_instances="always")
 _WANTED = {  # by the first word of pydantic's error type
     "int": "a whole number",
@@ -32,7 +31,7 @@ def bounded(default: float | None, lowest: float, highest: float) -> Any:
 
 
 @dataclass_transform(frozen_default=True)
-def validated(cls: type[Schema]) -> type[Schema]:
+def validated[Schema](cls: type[Schema]) -> type[Schema]:
     """Make a frozen dataclass that raises InputError for an unknown key or an impossible value."""
     cls._each_field = pydantic.field_validator("*", mode="wrap")(classmethod(_each_field))  # type: ignore[attr-defined]
     schema: Any = pydantic.dataclasses.dataclass(cls, frozen=True, config=_STRICT)

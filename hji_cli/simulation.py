@@ -43,7 +43,7 @@ class Simulation:
         steps: int,
         seed: int,
         inputs: Sequence[Any],
-    ) -> "Simulation":
+    ) -> Simulation:
         equation, n = solution.equation, count("the number of starts", len(starts[0]), 1)
         paths, steps = count("paths", paths, 1), count("steps", steps, 1)
         size = n * paths * (steps + 1) * (1 + equation.d + equation.m + equation.k)
@@ -60,7 +60,7 @@ class Simulation:
         return None if self.paths.failed is None else int(self.paths.failed.sum())
 
     @property
-    def frame(self) -> "pd.DataFrame":
+    def frame(self) -> pd.DataFrame:
         """A row for each node of each path. It can be given to `Result.evaluate`."""
         import pandas as pd
 
@@ -70,7 +70,7 @@ class Simulation:
         columns = [path, path // self.per_start, *numbers.T]
         return pd.DataFrame(dict(zip(self._header(), map(Tensor.numpy, columns), strict=True)))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The first states and the first control against time, as a pyplot figure."""
         from hji_cli.report.paths import plot_states
 

@@ -77,12 +77,12 @@ class ValueFunction:
     @plain_errors()
     def evaluate(
         self,
-        points: "pd.DataFrame",
+        points: pd.DataFrame,
         *,
         refine: bool = False,
-        against: "ValueFunction | None" = None,
+        against: ValueFunction | None = None,
         seed: int = 0,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The table with columns added for the value, its gradient and the actions."""
         if not hasattr(points, "iloc"):
             raise InputError("points must be a DataFrame; evaluate_file takes a file")
@@ -96,7 +96,7 @@ class ValueFunction:
         out: File | None = None,
         *,
         refine: bool = False,
-        against: "ValueFunction | None" = None,
+        against: ValueFunction | None = None,
         seed: int = 0,
     ) -> Answers:
         """The same for a points file of any size, into the CSV file `out`."""
@@ -109,12 +109,12 @@ class ValueFunction:
     def simulate(
         self,
         start: Any,
-        disturbance: "Disturbance" = "worst",
+        disturbance: Disturbance = "worst",
         *,
         paths: int = 1,
         steps: int = 200,
         seed: int = 0,
-    ) -> "Simulation":
+    ) -> Simulation:
         """Closed-loop paths from states at t = 0, or from a DataFrame's or a file's points."""
         from hji_cli.simulation import Simulation
 
@@ -131,7 +131,7 @@ class ValueFunction:
             starts = self._covered(self._query(0.0, start)).points
         return Simulation.run(self.solution, starts, disturbance, paths, steps, seed, inputs)
 
-    def compare(self, other: "ValueFunction", seed: int = 0) -> dict[float, Score]:
+    def compare(self, other: ValueFunction, seed: int = 0) -> dict[float, Score]:
         """By time, how this value differs from another run's over the domain."""
         x, theirs, differences = self.sample(COMPARED_POINTS, seed), self._comparable(other), {}
         for time in early_times(self.equation):
@@ -162,7 +162,7 @@ class ValueFunction:
         return query.answer(self.solution.actions(*self._covered(query).points)[player])
 
     @cached_property
-    def _feedback(self) -> "SingleState":
+    def _feedback(self) -> SingleState:
         from hji_cli.analysis.feedback import SingleState, example_points
 
         def feedback(t: Tensor, x: Tensor) -> tuple[Tensor, ...]:
@@ -177,11 +177,11 @@ class ValueFunction:
         files = {Path(inspect.getfile(f)) for f in methods if inspect.isfunction(f)}
         return [kept for file in files if file.is_file() for kept in (file, file.parent)]
 
-    def _answerer(self, refine: bool, against: "ValueFunction | None", seed: int) -> Answerer:
+    def _answerer(self, refine: bool, against: ValueFunction | None, seed: int) -> Answerer:
         other = self._comparable(against) if against else None
         return Answerer(self.solution, other, refine, seed, self.extrapolate)
 
-    def _comparable(self, other: "ValueFunction") -> OtherRun:
+    def _comparable(self, other: ValueFunction) -> OtherRun:
         if not isinstance(other, ValueFunction):
             raise InputError("the run to compare with must be what `solve` or `load` returned")
         mine, theirs = ((result.equation.d, result.game.horizon) for result in (self, other))

@@ -21,7 +21,7 @@ class Work:
     per_row: float = 0.0
 
     @classmethod
-    def of(cls, function: Callable[[], object], rows: int) -> "Work":
+    def of(cls, function: Callable[[], object], rows: int) -> Work:
         """Count the operations of a call, be they the network's, the game's or the minimax's."""
         function()  # a first call fills caches
         with _Tally() as tally:

@@ -55,7 +55,7 @@ def same(one, other):
     if isinstance(one, dict):
         return same(list(one.items()), list(other.items()))
     if isinstance(one, list | tuple):
-        return len(one) == len(other) and all(map(same, one, other))
+        return len(one) == len(other) and all(map(same, one, other, strict=True))
     return one == other
 
 

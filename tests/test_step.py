@@ -50,7 +50,7 @@ def test_a_step_leaves_its_inputs_alone():
     step, inputs = step_and_inputs(rate=0.01)
     before = [tensor.clone() for tensor in inputs]
     assert not step(*inputs)[0].equal(inputs[0])
-    assert all(map(torch.equal, inputs, before))
+    assert all(map(torch.equal, inputs, before, strict=True))
 
 
 @pytest.mark.parametrize("kinds", [1, 2])

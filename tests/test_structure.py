@@ -59,9 +59,9 @@ def test_a_chain_of_oscillators_shares_windows_away_from_its_ends():
         springs = torch.nn.functional.pad(position, (1, 1)).diff(2, dim=1)
         return torch.cat([velocity, springs - position**3 + a], 1)
 
-    found = structure_of(regulated(24, drift, Reals(12)))
+    found = structure_of(regulated(40, drift, Reals(20)))
     assert found.shape == "neighbours" and 1 < len(set(found.kinds)) < len(found.blocks) / 2
-    assert {i for block in found.blocks for i in block} == set(range(24))
+    assert {i for block in found.blocks for i in block} == set(range(40))
 
 
 def test_a_swarm_is_its_agents_and_their_pairs():

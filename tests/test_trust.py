@@ -73,12 +73,14 @@ def test_a_good_run_gets_a_good_verdict_and_figures_near_the_truth(good):
     assert (result.verdict, result.evidence) == ("good", "residual")
     assert result.estimated_error == pytest.approx(truth.relative, rel=0.35)
     assert result.errors[0].over_spread == pytest.approx(truth.over_spread, rel=0.35)
-    assert truth.largest / 4 < result.largest < 1.5 * truth.largest
+    mesh = torch.cartesian_prod(*[torch.linspace(-1, 1, 101)] * 2)  # a sample misses the corners
+    largest = score(good.value(0 * mesh[:, 0], mesh), exact(0 * mesh[:, 0], mesh)).largest
+    assert largest / 4 < result.largest < 1.5 * largest
     assert list(result.later) == [0.25, 0.5, 0.75, 0.94, 0.99]
     for time, error in result.later.items():
         assert 1 / 2 < error / true_error(good, exact, time).relative < 2
     t, x = torch.zeros(1), torch.tensor([list(result.worst.values())])
-    assert (good.value(t, x) - exact(t, x)).abs() > truth.largest / 4
+    assert (good.value(t, x) - exact(t, x)).abs() > largest / 4
     assert 0 < result.residual["median"] < result.residual["99%"] <= result.residual["maximum"]
     assert json.loads(json.dumps(result.summary(), allow_nan=False))["verdict"] == "good"
     assert estimate_error(good) == result.estimated_error

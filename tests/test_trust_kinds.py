@@ -9,7 +9,7 @@ from trust_games import Formula, Smooth, Written
 from hji_cli import Ball, Box, Game, InputError, Reals
 from hji_cli.analysis.estimate import assess, estimate_error
 from hji_cli.analysis.exploit import exploit
-from hji_cli.analysis.play import is_coupled
+from hji_cli.analysis.play import is_coupled, play
 from hji_cli.analysis.refine import refine
 from hji_cli.analysis.response import Response
 from hji_cli.analysis.score import score
@@ -41,7 +41,9 @@ def test_running_far_away_is_no_gain_whatever_the_value_says_there():
             return x[:, 0].abs() - 0.1
 
     right_nearby = Formula(Walk(), lambda _, x: (x.abs() - 0.1).relu() - 99 * (x.abs() - 3).relu())
-    assert estimate_error(right_nearby) < 2e-2
+    times, x = torch.linspace(0, 5, 11)[:, None], torch.tensor([[0.5]])
+    flight = play(right_nearby, times, x, seeded(), lambda t, x, own: own._replace(a=x.sign()))[0]
+    assert flight.item() == pytest.approx(5 + 0.9)  # the time lost, and the way from the edge
 
 
 class Discounted(Game):

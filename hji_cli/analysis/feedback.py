@@ -52,7 +52,7 @@ class SingleState:
                 *results, is_right = self.replay(*arguments)
                 if is_right[0]:
                     return results
-            except (ValueError, IndexError, RuntimeError):  # as a game's x[mask] changes shape
+            except ValueError, IndexError, RuntimeError:  # as a game's x[mask] changes shape
                 pass
         tensors = (self._like.new_tensor(argument) for argument in arguments)
         return [result.cpu().numpy() for result in self._feedback(*tensors)]

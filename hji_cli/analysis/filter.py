@@ -54,7 +54,9 @@ class SafetyFilter:
     def __call__(self, t: Tensor, x: Tensor, nominal: Tensor, settings: Tensor) -> list[Tensor]:
         """The action (n, m), and whether training covered the point (n,)."""
         if len(t) > CHUNK:
-            parts = map(self, *(column.split(CHUNK) for column in (t, x, nominal, settings)))
+            parts = map(
+                self, *(column.split(CHUNK) for column in (t, x, nominal, settings)), strict=True
+            )
             return [torch.cat(column) for column in zip(*parts, strict=True)]
         action, covered, sinking, *rest = self._barrier(t, x, nominal, settings)
         if sinking.any():

@@ -73,7 +73,9 @@ def _steps(node: Node, values: dict[Node, Any]) -> list[Step]:
         steps = steps or list(_translated(name, kwargs, *arrays))
         for step in steps:
             step()
-        if steps and all(map(partial(torch.allclose, atol=1e-6, rtol=1e-4), results, expected)):
+        if steps and all(
+            map(partial(torch.allclose, atol=1e-6, rtol=1e-4), results, expected, strict=True)
+        ):
             return steps
 
     def in_torch() -> None:

@@ -1,6 +1,6 @@
 """The one-player problem that is left when the other player's policy is frozen."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,8 +11,6 @@ from hji_cli.problem.equation import Equation
 from hji_cli.problem.game import Game, defines
 from hji_cli.problem.sets import Box
 from hji_cli.solvers.solution import Solution
-
-Either = TypeVar("Either")
 
 
 class Response(Equation):
@@ -85,5 +83,5 @@ class _Answer(Game):
         pays = defines(self.game, "terminal_cost")
         return self.game.terminal_cost(state) if pays else state.sum(1)
 
-    def _in_order(self, first: Either, second: Either) -> tuple[Either, Either]:
+    def _in_order[Either](self, first: Either, second: Either) -> tuple[Either, Either]:
         return (first, second) if self.is_control else (second, first)

@@ -64,7 +64,7 @@ class Safety:
         }
 
     @classmethod
-    def from_summary(cls, summary: dict[str, Any]) -> "Safety":
+    def from_summary(cls, summary: dict[str, Any]) -> Safety:
         absent: dict[str, Any] = {"margin": math.inf, "false_rate": math.nan, "growth": math.nan}
         return cls(**{k: absent[k] if v is None else v for k, v in summary.items()})
 

@@ -26,7 +26,7 @@ class Error(NamedTuple):
     spread: float  # its standard deviation
 
     @classmethod
-    def of(cls, rms: float, value: Tensor) -> "Error":
+    def of(cls, rms: float, value: Tensor) -> Error:
         """No error is less than that of rounding the values (n,) to their dtype."""
         size = value.double().square().mean().sqrt().item()
         rounding = torch.finfo(value.dtype).eps * size / 5
@@ -58,7 +58,7 @@ class ErrorSamples:
         paths: int,
         steps: int,
         weights: Tensor | float = 1.0,
-    ) -> "ErrorSamples":
+    ) -> ErrorSamples:
         size = max(256, (2**20 if x.is_cuda else 2**16) // x.shape[1])
         starts = torch.arange(len(t), device=t.device).repeat(paths)
         parts = starts.tensor_split(math.ceil(len(starts) / size))

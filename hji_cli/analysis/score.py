@@ -20,7 +20,7 @@ class Score:
         )
 
     @classmethod
-    def of(cls, mean_square: Tensor, reference: Tensor, largest: float = math.nan) -> "Score":
+    def of(cls, mean_square: Tensor, reference: Tensor, largest: float = math.nan) -> Score:
         """From the error's mean square (), and the values (n,) that it is measured against."""
         reference = reference.double()
         sizes = torch.stack([reference.square().mean(), reference.var(correction=0)])

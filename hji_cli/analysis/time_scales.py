@@ -36,7 +36,7 @@ class TimeScales:
     @torch.no_grad()
     def of(
         cls, solution: Solution, generator: torch.Generator, recipe: AnalysisRecipe
-    ) -> "TimeScales":
+    ) -> TimeScales:
         equation = solution.equation
         t = equation.domain.centre.new_empty(TYPICAL // 2)
         x = equation.sample_in_play(t.uniform_(0, equation.T, generator=generator), generator)

@@ -26,7 +26,7 @@ from yaml import YAMLError
 
 from hji_cli.errors import InputError
 from hji_cli.run.config import CONF, register_resolvers
-from hji_cli.schema import Schema, flatten, keys_of, nearest
+from hji_cli.schema import flatten, keys_of, nearest
 
 OPEN_KEYS = ("hydra.callbacks", "hydra.job.env_set.", "hydra.launcher.additional_parameters.")
 # Hydra would write .hydra/ before we know that the directory is not another run's.
@@ -36,7 +36,7 @@ DIRECTORY_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 EXTRAS = {"hydra/launcher": "hji[joblib] and hji[slurm] add", "hydra/sweeper": "hji[optuna] adds"}
 
 
-def read_config(name: str, schema: type[Schema], arguments: argparse.Namespace) -> Schema:
+def read_config[Schema](name: str, schema: type[Schema], arguments: argparse.Namespace) -> Schema:
     """The keys of a command with no groups, validated. Composing would cost it 0.15 s."""
     composer = Composer(name, schema, arguments, has_groups=False)
     config = OmegaConf.create(asdict(cast(Any, schema())))

@@ -82,7 +82,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _load(config: "EvalConfig", run: Path) -> tuple["Result", "Result | None", Path]:
+def _load(config: EvalConfig, run: Path) -> tuple[Result, Result | None, Path]:
     """The run, the one to compare it with, and the folder for plots."""
     from hji_cli.api import load
     from hji_cli.storage.checkpoint import find_checkpoint, read_checkpoint
@@ -104,7 +104,7 @@ def _load(config: "EvalConfig", run: Path) -> tuple["Result", "Result | None", P
     return result, next(iter(others), None), plots
 
 
-def _use(config: "EvalConfig", result: "Result", other: "Result | None", plots: Path) -> None:
+def _use(config: EvalConfig, result: Result, other: Result | None, plots: Path) -> None:
     if config.simulate:
         out = config.out or plots / f"simulation_{config.simulate}.csv"
         sizes = {"paths": config.paths, "steps": config.steps, "seed": config.seed}
@@ -130,7 +130,7 @@ def _use(config: "EvalConfig", result: "Result", other: "Result | None", plots: 
         print(reword("\n".join(result.exploit(config.seed).lines())))
 
 
-def _report(config: "EvalConfig", result: "Result", other: "Result | None", plots: Path) -> None:
+def _report(config: EvalConfig, result: Result, other: Result | None, plots: Path) -> None:
     from hji_cli.report.plots import check_folder
     from hji_cli.run.scoring import SCORES
 
@@ -152,7 +152,7 @@ def _report(config: "EvalConfig", result: "Result", other: "Result | None", plot
     print(f"The plots are in {plots}: {names}")
 
 
-def _report_refinement(result: "Result", seed: int) -> None:
+def _report_refinement(result: Result, seed: int) -> None:
     from hji_cli.analysis.score import score
 
     x = result.sample(REFINED_POINTS, seed)

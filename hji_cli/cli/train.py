@@ -105,7 +105,7 @@ def _asks_for_a_sweep(hydra: Any, keys: list[str]) -> bool:
     return False
 
 
-def _sweep(composer: "Composer", keys: list[str]) -> int:
+def _sweep(composer: Composer, keys: list[str]) -> int:
     if "hydra.run.dir" in keys:
         raise InputError("hydra.run.dir is for one run; a sweep takes hydra.sweep.dir")
     from hji_cli.cli.sweep import Sweep
@@ -113,7 +113,7 @@ def _sweep(composer: "Composer", keys: list[str]) -> int:
     return Sweep(composer).run()
 
 
-def _run(composer: "Composer", request: "Request") -> None:
+def _run(composer: Composer, request: Request) -> None:
     """As a job of Hydra's, so that its callbacks, env_set and chdir apply."""
     from hji_cli.cli.composition import NO_HYDRA_FILES, quoted
     from hji_cli.run.console import Console

@@ -120,7 +120,7 @@ class MethodCheck:
         d, wanted = self.model.d, f"a number, ({self.model.d}, w) or (n, {self.model.d}, w)"
         try:
             sigma = torch.as_tensor(result, dtype=torch.float64)
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             self._refuse(f"must return {wanted}, not {type(result).__name__}")
         if not sigma.numel() or (sigma.ndim and sigma.shape[:-1] not in ((d,), (n, d))):
             remedy = "for one noise on each state, use torch.diag_embed on (d,) or (n, d)"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -17,10 +16,8 @@ from hji_cli.problem.model import Model
 from hji_cli.problem.support import Support, find_parameters, find_support
 from hji_cli.recipe.minimax import MinimaxRecipe
 
-Found = TypeVar("Found")
 
-
-def _probing(method: Callable[["Equation"], Found]) -> Callable[["Equation"], Found]:
+def _probing[Found](method: Callable[[Equation], Found]) -> Callable[[Equation], Found]:
     """Probes make ordinary tensors and no graph, in whichever mode they are first asked for."""
     return torch.inference_mode(False)(torch.no_grad()(method))
 

@@ -25,7 +25,7 @@ class Noise:
         added: Tensor | None = None,
         a: Tensor | None = None,
         b: Tensor | None = None,
-    ) -> "Noise":
+    ) -> Noise:
         """The game's σ under the actions, and independent noise of size `added` in each state."""
         sigma = equation.sigma(t, x, a, b)
         if sigma.ndim:

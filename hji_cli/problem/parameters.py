@@ -47,7 +47,7 @@ def array(name: str, value: Any, *shapes: tuple[int | None, ...]) -> Tensor:
     wanted = " or ".join(map(_in_words, shapes))
     try:
         result = torch.from_numpy(np.asarray(value).astype(np.float64, casting="same_kind"))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}") from None
     if not result.numel() or not any(_fits(result, shape) for shape in shapes):
         found = _in_words(result.shape) if result.numel() else "empty"

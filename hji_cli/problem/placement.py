@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +16,8 @@ _ROOTS = {"sqrt", "hypot", "norm", "linalg_norm", "linalg_vector_norm", "dist"}
 _POWERS = {"pow", "__pow__", "float_power"}
 _CASTS = {"float", "double", "half"}
 
-Value = TypeVar("Value")
 
-
-def placed(value: Value, device: torch.device, dtype: torch.dtype) -> Value:
+def placed[Value](value: Value, device: torch.device, dtype: torch.dtype) -> Value:
     """A copy with its tensors, however nested, on the device and in the dtype."""
     done: dict[int, Any] = {}
 

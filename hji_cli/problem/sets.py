@@ -24,7 +24,7 @@ class ActionSet(ABC):
         self.dim = self.unit_dim = len(centre)
 
     @property
-    def factors(self) -> list["ActionSet"]:
+    def factors(self) -> list[ActionSet]:
         """The sets of which this is the product."""
         return [self]
 
@@ -86,7 +86,7 @@ class Box(ActionSet):
             )
         super().__init__((self.lower + self.upper) / 2, (self.upper - self.lower) / 2)
 
-    def axes(self) -> list["Box"]:
+    def axes(self) -> list[Box]:
         """The intervals of which this is the product."""
         return [
             Box([lower], [upper])

@@ -131,8 +131,10 @@ def _windows(graph: Tensor, states: list[int], recipe: MinimaxRecipe) -> Blocks:
     near, step = graph[states], graph.double()
     if near.sum(1).max() > min(recipe.largest_block, 0.7 * len(states)):
         return []
-    most = min(recipe.neighbourhood, len(states) / 2)
-    while (wider := near.double() @ step > 0).sum(1).max() <= most and not wider.equal(near):
+    while near.sum(1).max() < recipe.neighbourhood:
+        wider = near.double() @ step > 0
+        if wider.equal(near) or wider.sum(1).max() > min(recipe.largest_block, len(states) / 2):
+            break
         near = wider
     sizes = near.sum(1)
     within = near.double() @ near.double().T == sizes[:, None]

@@ -69,7 +69,7 @@ class AnalysisRecipe:
     response_steps: int = 100
     response_batch: int = 256
 
-    def sized(self, effort: float = 1.0, seconds: float | None = None) -> "AnalysisRecipe":
+    def sized(self, effort: float = 1.0, seconds: float | None = None) -> AnalysisRecipe:
         """For a run of that `effort`, whose assessment may take about `seconds` at most."""
         sized = replace(self, safety_seconds=self.safety_seconds * min(1.0, effort))
         if seconds is None:

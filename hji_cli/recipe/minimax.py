@@ -41,5 +41,5 @@ class MinimaxRecipe:
     largest_agent: int = 8
     # A swarm with more pairs than this gets a block for each agent alone.
     most_pairs: int = 500
-    # Windows of neighbours grow up to this many states.
-    neighbourhood: int = 8
+    # Windows of neighbours grow until they have this many states.
+    neighbourhood: int = 5

@@ -37,7 +37,7 @@ class ReferenceTable:
     error: float  # estimated root mean square over the domain at t = 0
 
     @classmethod
-    def of(cls, solution: GridSolution) -> "ReferenceTable":
+    def of(cls, solution: GridSolution) -> ReferenceTable:
         equation, field = solution.equation, solution.field
         x = equation.domain.sample(4096, torch.Generator(equation.device).manual_seed(0))
         size = solution.value(torch.zeros_like(x[:, 0]), x).square().mean().sqrt()
@@ -69,7 +69,7 @@ class ReferenceTable:
         os.replace(file.name, path)
 
     @classmethod
-    def load(cls, path: Path) -> "ReferenceTable":
+    def load(cls, path: Path) -> ReferenceTable:
         try:
             with path.open("rb") as file, np.load(file) as archive:
                 state, planes = json.loads(str(archive["header"])), archive["planes"]

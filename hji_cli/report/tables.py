@@ -39,7 +39,9 @@ def report_sweep(directory: str | Path) -> str:
     groups = results.assign(group=labels)
     table, cells = _over_seeds(groups, keys, measures)
     widths = [cells[name].str.len().max() for name in cells]
-    text = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells.to_numpy())
+    text = "\n".join(
+        "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells.to_numpy()
+    )
     unused = [m for m in MEASURES if m not in (*measures, "estimated_error", "seconds")]
     write_atomically(directory / "results.csv", _csv(results.drop(columns=unused)))
     write_atomically(directory / "table.txt", text + "\n")

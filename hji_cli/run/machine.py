@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MOST_THREADS = 8  # the networks' matrices are too small to feed more
 
 
-def choose_device(name: str) -> "torch.device":
+def choose_device(name: str) -> torch.device:
     """`auto` takes a GPU if there is one."""
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
         raise InputError(f"device must be auto, cpu, cuda or cuda:<number>, not {name!r}")

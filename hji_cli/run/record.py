@@ -21,8 +21,11 @@ from hji_cli.storage.checkpoint import (
     write_checkpoint,
 )
 
-PACKAGES = ("hji", "torch", "numpy", "hydra-core")
-VERSIONS = {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}
+PACKAGES = ("hji", "numpy", "hydra-core")
+VERSIONS = {name: version(name) for name in PACKAGES} | {
+    "torch": str(torch.__version__),  # with its build, such as +cpu
+    "python": platform.python_version(),
+}
 
 
 class Record:

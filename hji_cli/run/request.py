@@ -51,12 +51,12 @@ class Request:
         keys = [self.game_file and f"game={self.game_file}", limit and f"train.{limit}"]
         return shlex.join(["hji-train", f"resume={self.directory}", *filter(None, keys)])
 
-    def absolute(self) -> "Request":
+    def absolute(self) -> Request:
         """With paths that hold in any working directory."""
         directory = self.directory and self.directory.absolute()
         return replace(self, config=RunConfig(**self.config.plain()), directory=directory)
 
-    def checked(self) -> "Request":
+    def checked(self) -> Request:
         """Raise unless the directory is free or holds this very run. Writes nothing."""
         if self.directory is None or self.resumed:
             return self

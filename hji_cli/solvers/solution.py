@@ -58,7 +58,7 @@ class Solution(ABC):
 
     @classmethod
     @abstractmethod
-    def from_state(cls, equation: Equation, state: dict[str, Any]) -> "Solution":
+    def from_state(cls, equation: Equation, state: dict[str, Any]) -> Solution:
         """The solution that gave `state`."""
 
     def forward(self, t: Tensor, x: Tensor) -> Tensor:

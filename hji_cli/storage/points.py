@@ -76,7 +76,7 @@ class Layout(NamedTuple):
     reference: int | None
 
     @classmethod
-    def of(cls, header: Sequence[str], equation: Equation) -> "Layout":
+    def of(cls, header: Sequence[str], equation: Equation) -> Layout:
         states = equation.game.state_names
         numbered = [f"x{i}" for i in range(len(states))]
         # Exact spellings first: a state may be called Time, or v beside V.

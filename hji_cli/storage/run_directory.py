@@ -78,7 +78,7 @@ def read_json(file: Path) -> dict[str, Any]:
     """Empty if the file is missing or unreadable."""
     try:
         return dict(json.loads(file.read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
 
 
@@ -106,7 +106,7 @@ def write_metrics(directory: Path, rows: list[dict[str, Any]], only_last: bool =
         write_atomically(file, table.to_csv(index=False, lineterminator="\n"))
 
 
-def read_metrics(directory: Path) -> "pd.DataFrame":
+def read_metrics(directory: Path) -> pd.DataFrame:
     """Empty if there are none."""
     import pandas as pd
 

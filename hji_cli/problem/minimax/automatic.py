@@ -101,7 +101,7 @@ class Minimax:
             if not len(t):
                 return points.terms()
             if len(t) > rows:
-                parts = map(self.solve, t.split(rows), x.split(rows), p.split(rows))
+                parts = map(self.solve, t.split(rows), x.split(rows), p.split(rows), strict=True)
                 a, b, f, c = map(torch.cat, zip(*parts, strict=True))
                 return a, b, f, c
         optimum = self.plan.solve(points)
@@ -169,7 +169,7 @@ class Minimax:
         return max(16, (2**19 if self.hamiltonian.model.device.type == "cpu" else 2**26) // numbers)
 
     @cached_property
-    def _wider(self) -> "Minimax":
+    def _wider(self) -> Minimax:
         exact, ratio = self.exact, self.exact.recipe.widening
         factors = [s.widened(ratio) if isinstance(s, Window) else s for s in exact.factors]
         wider = Minimax(exact.model, exact.model, exact.recipe, factors)

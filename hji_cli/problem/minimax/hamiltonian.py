@@ -104,7 +104,7 @@ class ControlHamiltonian:
             f = torch.cat([f, (sigma @ sigma.mT).flatten(1) / 2], 1)
         return f, self.model.running_cost(t, x, a, b)
 
-    def with_least_actions(self, points: "ActionPoints") -> "ActionPoints":
+    def with_least_actions(self, points: ActionPoints) -> ActionPoints:
         """The same points, with every action in a box, a ball or ℝᵐ as near to zero as can be."""
         moves = {
             i: s.project(s.unit(torch.zeros_like(points.z[i])))
@@ -113,7 +113,7 @@ class ControlHamiltonian:
         }
         return points.moved(moves)
 
-    def at(self, t: Tensor, x: Tensor, p: Tensor) -> "ActionPoints":
+    def at(self, t: Tensor, x: Tensor, p: Tensor) -> ActionPoints:
         """These points, with every action at its reference."""
         return ActionPoints(self, t, x, p, [z.expand(x.shape[0], -1) for z in self.references])
 
@@ -131,21 +131,21 @@ class ActionPoints:
     def __len__(self) -> int:
         return len(self.t)
 
-    def __getitem__(self, rows: slice | Tensor) -> "ActionPoints":
+    def __getitem__(self, rows: slice | Tensor) -> ActionPoints:
         z = [part[rows] for part in self.z]
         return ActionPoints(self.hamiltonian, self.t[rows], self.x[rows], self.p[rows], z)
 
-    def moved(self, moves: Moves) -> "ActionPoints":
+    def moved(self, moves: Moves) -> ActionPoints:
         z = [moves.get(i, part) for i, part in enumerate(self.z)]
         return ActionPoints(self.hamiltonian, self.t, self.x, self.p, z)
 
-    def moved_at(self, rows: Tensor, moves: Moves) -> "ActionPoints":
+    def moved_at(self, rows: Tensor, moves: Moves) -> ActionPoints:
         """With other actions in these rows alone."""
         return self.moved(
             {i: self.z[i].index_copy(0, rows, z.to(self.x)) for i, z in moves.items()}
         )
 
-    def with_trials(self, group: Group, trials: Tensor) -> "ActionPoints":
+    def with_trials(self, group: Group, trials: Tensor) -> ActionPoints:
         """K copies of the rows, one after another, with the group's actions from (K, n, size)."""
         count, moves = trials.shape[0], self.hamiltonian.split(group, trials.flatten(0, 1))
         z = [moves[i] if i in moves else part.repeat(count, 1) for i, part in enumerate(self.z)]

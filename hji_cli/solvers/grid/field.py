@@ -77,7 +77,7 @@ class Field:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], device: torch.device, dtype: torch.dtype) -> "Field":
+    def from_state(cls, state: dict[str, Any], device: torch.device, dtype: torch.dtype) -> Field:
         """Tensors may also be given as nested lists, and `breaks` left out."""
 
         def exact(numbers: Any) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 from hji_cli.problem.equation import Equation
 from hji_cli.problem.sets import ActionSet, Box, Finite
 
-Result = TypeVar("Result")
 EXACT = 1e-10  # relative: what float64 leaves of an identity
 
 
@@ -40,7 +39,7 @@ class _Reads(TorchFunctionMode):
         return value is self.watched
 
 
-def ignores_time(function: Callable[[Tensor], Result], x: Tensor) -> tuple[bool, Result]:
+def ignores_time[Result](function: Callable[[Tensor], Result], x: Tensor) -> tuple[bool, Result]:
     """Whether `function(t)` never reads t (n,), and its result at t = 0."""
     t = torch.zeros_like(x[:, 0])
     with _Reads(t) as reads:
@@ -48,7 +47,7 @@ def ignores_time(function: Callable[[Tensor], Result], x: Tensor) -> tuple[bool,
     return not (reads.read or reads.holds(result)), result
 
 
-def by_time(function: Callable[[Tensor], Result], x: Tensor) -> Callable[[float], Result]:
+def by_time[Result](function: Callable[[Tensor], Result], x: Tensor) -> Callable[[float], Result]:
     """`function(t)` for the states x at one time, computed no more often than needed."""
     timeless, result = ignores_time(function, x)
     if timeless:

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 
@@ -23,8 +22,7 @@ from hji_cli.solvers.solution import Convergence
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-Stepping = Generator[None, None, Result]  # yields after each time step
+type Stepping[Result] = Generator[None, None, Result]  # yields after each time step
 
 
 class Ladder:

@@ -158,7 +158,7 @@ class Slab:
         boundary = self.boundary(t)
         return noise * boundary.stiffening(axis) if boundary else noise
 
-    def _terms(self, t: float, v: "Derivatives") -> tuple[Tensor, Tensor, Noise]:
+    def _terms(self, t: float, v: Derivatives) -> tuple[Tensor, Tensor, Noise]:
         """f in y (d, n), c (n,) and the noise, under the actions that are greedy for v."""
         equation, x, slopes = self.equation, self.x, v.slopes.flatten(1)
         if self.table is not None:

@@ -77,7 +77,7 @@ class GridSolution(Solution):
         }
 
     @classmethod
-    def from_state(cls, equation: Equation, state: dict[str, Any]) -> "GridSolution":
+    def from_state(cls, equation: Equation, state: dict[str, Any]) -> GridSolution:
         if state["reach"].dtype == torch.float64:
             equation = in_float64(equation)
         return cls(

@@ -134,7 +134,7 @@ def _open(path: Path, device: torch.device) -> Callable[[list[Tensor]], list[Ten
     index = -1 if device.index is None else device.index
     try:
         return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index).run
-    except (AttributeError, TypeError):
+    except AttributeError, TypeError:
         from torch._inductor import aoti_load_package
 
         return aoti_load_package(str(path), run_single_threaded=True, device_index=index)

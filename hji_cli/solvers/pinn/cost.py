@@ -24,7 +24,7 @@ class Cost:
     look_aheads: int
 
     @classmethod
-    def of(cls, equation: Equation, network: Network, ansatz: Ansatz | None = None) -> "Cost":
+    def of(cls, equation: Equation, network: Network, ansatz: Ansatz | None = None) -> Cost:
         look_aheads = len(ansatz.spec.further.look_ahead) if ansatz else 0
         look_aheads += 4 * bool(ansatz and "rates" in ansatz.spec.further.derived)  # as costly
         return cls(network, equation.d, equation.device.type == "cuda", look_aheads)

@@ -21,7 +21,7 @@ class Coverage:
     upper: Tensor
 
     @classmethod
-    def around(cls, equation: Equation, t: Tensor, x: Tensor) -> "Coverage":
+    def around(cls, equation: Equation, t: Tensor, x: Tensor) -> Coverage:
         """The polytopes that hold the domain, and the points (t, x) but for the most outlying."""
         domain = equation.domain
         normals = torch.randn(equation.d, OBLIQUE_FACES, generator=torch.Generator().manual_seed(0))

@@ -45,7 +45,7 @@ class CollocationPoints(NamedTuple):
             total = total + sigma.sum((1, 2))
         return total.isfinite()
 
-    def rows(self, index: slice | Tensor) -> "CollocationPoints":
+    def rows(self, index: slice | Tensor) -> CollocationPoints:
         return CollocationPoints(*(column[index] for column in self))
 
 
@@ -187,7 +187,7 @@ class NetworkSolution(Solution):
         }
 
     @classmethod
-    def from_state(cls, equation: Equation, state: dict[str, Any]) -> "NetworkSolution":
+    def from_state(cls, equation: Equation, state: dict[str, Any]) -> NetworkSolution:
         like = equation.domain.lower
         scales, further = Scales(**state["scales"]), FeatureSpec(**state["features"])
         coverage = Coverage(**{name: part.to(like) for name, part in state["coverage"].items()})

@@ -19,7 +19,7 @@ class System(NamedTuple):
     jet: Tensor  # of the features, (n, blocks, 2 + k, F)
     coefficients: Tensor  # α, β, γ, κ, lower, upper, each times the point's weight: (n, 6)
 
-    def rows(self, index: slice) -> "System":
+    def rows(self, index: slice) -> System:
         return System(self.jet[index], self.coefficients[index])
 
 
