@@ -115,6 +115,16 @@ def test_fine_control_reaches_the_very_tip_of_a_convex_target():
     assert error(solution, lambda x: (x.norm(dim=1) - 0.8).relu() - 0.3) < 5e-2
 
 
+def test_the_sign_is_right_however_shallow_the_target_is():
+    def shallow(t, x):
+        return (x[:, 0].abs() - 0.2).maximum(0.02 * (x[:, 1].abs() - 0.2))
+
+    solution = solve(Equation(made(target=shallow, options={"horizon": 0.5})), short(iterations=30))
+    x = solution.equation.sample(2000, torch.Generator().manual_seed(5))
+    wrong = (solution.value(torch.zeros(2000), x) < 0) != (x.abs().amax(1) < 0.7)
+    assert wrong.float().mean() < 0.1
+
+
 def test_no_two_restarts_share_a_state():
     training = Training(Equation(Braking()), short())
     solution, generator = training.solution, torch.Generator().manual_seed(0)

@@ -34,5 +34,6 @@ class KindsRecipe:
     prize_starts: float = 0.3  # of its paths start on the way to one
 
     # Side conditions
-    pin_rate: float = 8.0  # a gap to an exit cost or a scout's return counts over T divided by this
+    pin_rate: float = 8.0  # a gap to a known value counts over T divided by this
+    noisy_exit_rate: float = 40.0  # the same at an exit with noise, where residuals are large
     smooth_gap_time: float = 0.1  # as `pinn.gap_time`, with enough noise in every direction

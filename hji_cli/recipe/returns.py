@@ -16,6 +16,7 @@ class Returns:
     kicks: float = 0.0  # how often in a horizon a path is pushed aside
     focus: float = 0.0  # of the starts are chosen where v is near zero and off its bound
     overshoot: float = 1.0  # the weight of passing the upper bound, where that is the value
+    deep: float = 0.4  # of g's spread: near a shallower target, errors weigh more
     caution: float = 0.0  # late and near zero, flattering the control weighs this much more
 
 

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hji_cli.problem.objective import Bounds
+from hji_cli.recipe.returns import Returns
 from hji_cli.solvers.pinn.derived import brevity
 from hji_cli.solvers.pinn.pins import Stops, pin
 from hji_cli.solvers.pinn.return_kinds import returns_for
@@ -15,6 +16,7 @@ from hji_cli.solvers.pinn.viscosity import noise_under
 from hji_cli.solvers.settings import Settings
 
 TRIAL_POINTS = 256  # on which Hutchinson's noise is measured, shared among the blocks
+CAUTIOUS = 0.2  # of g's spread: how near to zero caution applies
 UNBOUNDED = 1e30
 
 
@@ -129,10 +131,7 @@ class Pool:
             free = bounds.clip(points.v) == points.v  # on a bound R says nothing
             alpha, beta, gamma = (term * free * weight * rate for term in (alpha, beta, gamma))
             weight, gaps = torch.full_like(c, 1 / rate), Bounds(None, None)
-            if caution := returns.caution * self.fidelity:
-                lead = solution.equation.objective.lead
-                near = torch.exp(-(target / (0.2 * ansatz.spec.scales.g_spread)).square())
-                weight = weight * (1 + caution * near * (lead(points.v - target) > 0))
+            weight = weight * self._emphasis(solution, returns, points.v, target)
         else:
             gaps = bounds
         alpha, gamma = alpha - relaxation * u, gamma + relaxation * (target - base)
@@ -153,3 +152,17 @@ class Pool:
             limits[0] = limits[0].where(target != bounds.upper, leak * (target - base) * weight)
         weighted = [term * weight for term in (alpha, beta, gamma, kappa)]
         return System(jet, torch.stack([*weighted, *limits], 1)), weight
+
+    def _emphasis(
+        self, solution: NetworkSolution, returns: Returns, v: Tensor, target: Tensor
+    ) -> Tensor:
+        """On the gap to a return. It grows near zero, where a tube's sign is decided."""
+        objective, spread = solution.equation.objective, solution.ansatz.spec.scales.g_spread
+        emphasis, near = torch.ones_like(v), CAUTIOUS * spread
+        if objective.reaches and self.bounds.upper is not None:
+            # All winning values lie within the target's depth, however small that is.
+            deep = returns.deep * spread
+            depth = min(max(-self.bounds.upper.min().item(), 0.02 * deep), deep)
+            emphasis, near = (target.abs() + deep) / (target.abs() + depth), min(near, depth)
+        flatters = (objective.lead(v - target) > 0) * torch.exp(-(target / near).square())
+        return emphasis * (1 + returns.caution * self.fidelity * flatters)

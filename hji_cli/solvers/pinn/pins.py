@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hji_cli.paths import even_times, rollout
 from hji_cli.solvers.pinn.solution import CollocationPoints, NetworkSolution
-from hji_cli.solvers.pinn.viscosity import noise_under
+from hji_cli.solvers.pinn.viscosity import is_noiseless, noise_under
 from hji_cli.solvers.settings import Settings
 
 EARLIEST = 1 / 3  # of a rough layer: nearer to T than this, nothing is asked of the network
@@ -69,6 +69,8 @@ def pin(
         shape = points.t[at_stops].shape
         picks = torch.randint(len(stops.t), shape, generator=generator, device=stops.t.device)
         t, x, value = (column[picks] for column in stops)
+        if equation.objective.has_exit and not is_noiseless(equation):
+            rate = settings.recipe.kinds.noisy_exit_rate / T
         place(at_stops, solution.greedy(t, x), value, rate)
     return points, pins
 

@@ -22,7 +22,6 @@ from hji_cli.solvers.pinn.compiler import Function, accelerate, compile_ahead
 from hji_cli.solvers.pinn.cost import Cost
 from hji_cli.solvers.pinn.coverage import Coverage
 from hji_cli.solvers.pinn.design import adopt, design
-from hji_cli.solvers.pinn.drift_rates import growth_rate
 from hji_cli.solvers.pinn.network import Network
 from hji_cli.solvers.pinn.plan import (
     Plan,
@@ -31,6 +30,7 @@ from hji_cli.solvers.pinn.plan import (
     schedule_length,
 )
 from hji_cli.solvers.pinn.prizes import find_prizes
+from hji_cli.solvers.pinn.relaxation import relaxation
 from hji_cli.solvers.pinn.return_kinds import returns_for
 from hji_cli.solvers.pinn.sampler import Sampler
 from hji_cli.solvers.pinn.schedule import Schedule
@@ -207,25 +207,8 @@ class Training(Solver):
 
     @property
     def _relaxation(self) -> float:
-        """1/τ in the residual R + (target − v)/τ.
-
-        With noise the target is vₙ, which makes an iteration an implicit step in pseudo-time. Left
-        to minimise R alone, unstable dynamics settle on a wrong solution, so early on that step is
-        shorter than the time in which the drift pulls paths apart.
-        """
-        recipe, T, maturity = self.recipe, self.equation.T, self.schedule.maturity
-        if self.plan.by_returns:
-            equation, kinds, share = self.equation, self.settings.recipe.kinds, 1.0
-            if equation.endless and (equation.is_tube or equation.objective.has_exit):
-                share = kinds.tube_return_time if equation.is_tube else kinds.exit_return_time
-            returns = returns_for(self.equation, self.settings.recipe.returns)
-            faded = float(np.interp(maturity, self.settings.recipe.returns.fading, (0, 1)))
-            return returns.fade**faded / (share * returns.time * T)
-        if self.settings.schedule.loss == "mse":
-            return 0.0
-        foldings = growth_rate(self.equation) * T
-        steps = np.clip(recipe.steps_per_folding * foldings, *recipe.pseudo_steps)
-        return float(np.interp(maturity, recipe.relaxed, (steps, 0))) / T
+        maturity = self.schedule.maturity
+        return relaxation(self.equation, self.settings, self.plan.by_returns, maturity)
 
     def _knee(self, policies: NetworkSolution, system: System) -> Tensor:
         """Of the robust loss."""
