@@ -145,8 +145,9 @@ class ValueFunction:
         return differences
 
     def sample(self, n: int, seed: int = 0) -> Tensor:
-        """n uniform states of the domain, (n, d)."""
-        return self.equation.sample(n, torch.Generator(self.equation.device).manual_seed(seed))
+        """n uniform states of the domain, outside any exit set at t = 0, (n, d)."""
+        generator = torch.Generator(self.equation.device).manual_seed(seed)
+        return self.equation.sample_in_play(self.equation.domain.lower.new_zeros(n), generator)
 
     def _query(self, t: Any, x: Any) -> Query:
         return Query(self.equation, t, x).valid()

@@ -182,6 +182,19 @@ def test_a_path_stays_where_it_exits_and_its_time_is_interpolated():
     torch.testing.assert_close(paths.x[-1, :, 0], torch.tensor([1.0, 1.5]), atol=2e-3, rtol=0)
 
 
+def test_every_noisy_path_is_followed_to_its_exit():
+    solution, generator = Smooth(Wanderer(), Wanderer().exact), seeded()
+    for _ in range(12):
+        paths = simulate(solution, 0.0, torch.tensor([[0.8]]), steps=40, generator=generator)
+        assert paths.exit_time.isfinite().all()
+
+
+def test_refining_leaves_the_value_in_the_exit_set_alone():
+    solution = Smooth(Wanderer(), lambda left, x: Wanderer().exact(left, x) + 0.3)
+    t, x = torch.zeros(1), torch.tensor([[1.5]])
+    assert refine(solution, t, x, recipe=BRIEF) == (solution.value(t, x), 0)
+
+
 def test_a_step_does_not_pass_through_a_small_exit():
     class Narrow(Swimmer):
         def exit_set(self, t, x):

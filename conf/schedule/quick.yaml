@@ -1,1 +1,1 @@
-effort: 0.08
+effort: 0.1

@@ -39,4 +39,7 @@ def refine(
         steps = estimator.work.fit(seconds / 1.5, 1024, few, 2 * scales.steps(1))[0]
         found, coarse = (ErrorSamples.take(estimator, t, x, 1, n) for n in (steps, steps // 2))
         gap, stderr = found.samples[0], (found.samples[0] - coarse.samples[0]).abs()
+    if solution.equation.objective.has_exit:  # where play has stopped, the value is exact
+        stopped = solution.equation.objective.exit_level(t, x) <= 0
+        gap, stderr = gap.masked_fill(stopped, 0), stderr.masked_fill(stopped, 0)
     return found.value + gap.to(t.dtype), stderr.to(t.dtype)

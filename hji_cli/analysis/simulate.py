@@ -53,8 +53,12 @@ def simulate(
     elapsed = even_times(torch.zeros_like(start), equation.T, steps)
     paths = _through(solution, start + elapsed, x, disturbance, generator)
     needed = 1.0 if paths.exit_time is None else (paths.exit_time - start).max() / equation.T
-    if 0 < needed < 0.5:  # the steps are better spent on the time that paths last
-        paths = _through(solution, start + 1.25 * needed * elapsed, x, disturbance, generator)
+    # The steps are better spent on the time that paths last. With new noise they may last longer.
+    while 0 < needed < 0.5:
+        finer = _through(solution, start + 1.25 * needed * elapsed, x, disturbance, generator)
+        if finer.exit_time is not None and finer.exit_time.isfinite().all():
+            return finer
+        needed = 3 * needed
     return paths
 
 

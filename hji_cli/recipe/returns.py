@@ -37,10 +37,12 @@ class Reach(Returns):
     """Restarts are rare, as a path may move away from the target and come back."""
 
     time: float = 0.08
+    steps: tuple[int, int] = (32, 64)
     steps_per_radian: float = 17.0
     restarts: float = 1.0
     kicks: float = 1.5
-    focus: float = 0.3
+    focus: float = 0.4
+    overshoot: float = 0.2
     caution: float = 0.5
 
 
@@ -50,6 +52,7 @@ class ReachAvoid(Reach):
     steps: tuple[int, int] = (44, 72)
     restarts: float = 0.0
     focus: float = 0.2
+    overshoot: float = 1.0
     caution: float = 3.0
 
 
