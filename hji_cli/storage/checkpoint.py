@@ -119,9 +119,8 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} is damaged: it was truncated or altered after it was written")
     if version == 1:
         content = from_format_1(content) | {"version": VERSION}
-    if "recipe" in (
-        config := content.get("config", {})
-    ):  # tuned numbers come and go with the method
+    config = content.get("config", {})
+    if "recipe" in config:  # tuned numbers come and go with the method
         config["recipe"] = known_part(Recipe, config["recipe"])
     return content
 

@@ -96,7 +96,9 @@ class Recorder:
     @property
     def _restart_chance(self) -> float:
         """In each step. Little depends on where a tube's path goes once it rests on a bound."""
-        return self.equation.is_tube * (self.returns or self.recipe.pinn).restarts / self.steps
+        if not self.equation.is_tube:
+            return 0.0
+        return (self.returns or self.recipe.pinn).restarts / self.steps
 
     def _on_bound(self, points: CollocationPoints) -> Tensor:
         slack = 0.02 * points.g.std() if self.returns else 0.0
@@ -114,9 +116,7 @@ class Recorder:
     def _restrained(self, x: Tensor, moved: Tensor) -> Tensor:
         """Keep paths finite under early policies, and under drifts too fast for the step."""
         centre, half_width = self.equation.domain.centre, self.equation.domain.half_width
-        stride, reach = (
-            2 * half_width + 0.3 * (x - centre).abs(),
-            self.recipe.pinn.farthest * half_width,
-        )
+        stride = 2 * half_width + 0.3 * (x - centre).abs()
+        reach = self.recipe.pinn.farthest * half_width
         moved = moved.where(moved.isfinite(), centre).clamp(x - stride, x + stride)
         return moved.clamp(centre - reach, centre + reach)

@@ -64,9 +64,8 @@ def focused_states(
     focus = returns_for(equation, settings.recipe.returns).focus
     chosen = (uniform(t, generator) < focus).nonzero()[:, 0]
     times = t[chosen].repeat(CANDIDATES)
-    starts, x = start_states(equation, settings, torch.cat([t, times]), generator).split(
-        [len(t), len(times)]
-    )
+    drawn = start_states(equation, settings, torch.cat([t, times]), generator)
+    starts, x = drawn.split([len(t), len(times)])
     if not len(chosen):
         return starts
     v = solution.value(times, x)

@@ -120,11 +120,8 @@ class Training(Solver):
 
     def begin_with_trial(self) -> None:
         schedule, length = self.schedule, self.recipe.trial_share * self.schedule.length
-        if (
-            self.settings.schedule.effort == 1
-            and length
-            and not (schedule.counted or schedule.warm)
-        ):
+        is_default = self.settings.schedule.effort == 1 and not (schedule.counted or schedule.warm)
+        if is_default and length:
             self.plan = make_plan(self.equation, self.settings, self.network, length)
             self.schedule = replace(schedule, length=length, steps=self.plan.steps, trial=True)
 
